@@ -1,0 +1,73 @@
+package api
+
+import "github.com/gapless-feed/gapless/internal/idset"
+
+// State says whether a feed is served.
+type State string
+
+// The states of a feed.
+const (
+	StateLive        State = "live"
+	StateWaiting     State = "waiting"     // the table does not exist yet, or the feed is starting
+	StatePaused      State = "paused"      // too many open ranges
+	StateRefused     State = "refused"     // the table breaks the premise
+	StateUnavailable State = "unavailable" // the database does not answer
+)
+
+// Status is the answer of /v1/status.
+type Status struct {
+	Version string       `json:"version"`
+	Feeds   []FeedStatus `json:"feeds"`
+}
+
+// FeedStatus describes one feed.
+type FeedStatus struct {
+	Name       string `json:"name"`
+	State      State  `json:"state"`
+	Reason     string `json:"reason,omitempty"`
+	Generation string `json:"generation"`
+	// Setup says whether `gapless setup` is installed for the table.
+	Setup bool `json:"setup"`
+	// Floor is the lowest id that can still be replayed; Last+1 if there is none.
+	Floor int64 `json:"floor"`
+	// Last is the highest committed id.
+	Last int64 `json:"last"`
+	// Open is the unsettled ids below Last.
+	Open idset.Set `json:"open"`
+	// OldestOpenMS is how long this sidecar has known of its oldest open id.
+	OldestOpenMS int64 `json:"oldest_open_ms"`
+	// Dead is the most recent ranges that this sidecar proved dead.
+	Dead idset.Set `json:"dead"`
+	// Events counts the events that this sidecar has read since it started.
+	Events       int64               `json:"events"`
+	Transactions []TransactionStatus `json:"transactions"`
+	Subscribers  []SubscriberStatus  `json:"subscribers"`
+}
+
+// TransactionStatus describes a transaction that may hold uncommitted ids.
+type TransactionStatus struct {
+	// PID is 0 for a prepared transaction.
+	PID         uint32 `json:"pid"`
+	Application string `json:"application"`
+	Proxied     bool   `json:"proxied"`
+	// Rows and IDs are what the proxy saw; both are empty for other writers.
+	Rows int64     `json:"rows"`
+	IDs  idset.Set `json:"ids"`
+	// AgeMS is how long this sidecar has known of the transaction.
+	AgeMS int64 `json:"age_ms"`
+}
+
+// SubscriberStatus describes a named subscriber.
+type SubscriberStatus struct {
+	Name     string `json:"name"`
+	Instance string `json:"instance,omitempty"`
+	CaughtUp bool   `json:"caught_up"`
+	// Leased says whether a wait for all includes the subscriber.
+	Leased bool `json:"leased"`
+	// Remote says that another sidecar serves it, so its lag is not known here.
+	Remote bool `json:"remote"`
+	// LagIDs counts the settled ids that it has not acknowledged.
+	LagIDs int64 `json:"lag_ids"`
+	// LagMS is how long it has been behind.
+	LagMS int64 `json:"lag_ms"`
+}

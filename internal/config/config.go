@@ -1,0 +1,96 @@
+// Package config reads the sidecar's settings from flags, the environment and a
+// file.
+package config
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+)
+
+// ListenOff, as the value of Listen, serves feeds without a proxy.
+const ListenOff = "off"
+
+// LogFormat is how log lines are written.
+type LogFormat string
+
+// The log formats.
+const (
+	LogText LogFormat = "text"
+	LogJSON LogFormat = "json"
+)
+
+// Config is a checked set of settings.
+type Config struct {
+	// Upstream is a libpq URL or key/value string.
+	Upstream string
+	// Direct is where the sidecar's own reads go when Upstream is a pooler.
+	Direct string
+	// Listen is host:port, the path of a Unix socket, or ListenOff.
+	Listen string
+	HTTP   string
+	Feeds  []Feed
+
+	Poll        time.Duration
+	Lease       time.Duration
+	Wait        api.Audience
+	WaitTimeout time.Duration
+
+	Token        string
+	InsecureHTTP bool
+	// AllowOrigins lists the web origins whose pages may call the HTTP API.
+	AllowOrigins []string
+	TLSCert      string
+	TLSKey       string
+	TLSRequired  bool
+	HTTPTLSCert  string
+	HTTPTLSKey   string
+
+	MaxConnections int
+	LoginTimeout   time.Duration
+	DrainTimeout   time.Duration
+
+	LogFormat LogFormat
+	LogLevel  slog.Level
+}
+
+// Feed describes one event table. Tables and columns are written as in SQL.
+type Feed struct {
+	Table string
+	// Name is the feed's name in URLs. It is never empty.
+	Name string
+	// ID is the id column; empty if it is to be found.
+	ID string
+	// Key is the column that pack=true groups by.
+	Key string
+	// Time is the column that `prune --older-than` reads.
+	Time string
+	// Fingerprint lists the columns that never change; empty for all.
+	Fingerprint []string
+	// Snapshot lists the tables that /snapshot streams; empty for the event table.
+	Snapshot []string
+}
+
+// Default returns the settings that hold when none is given.
+func Default() Config {
+	return Config{
+		Listen:         "127.0.0.1:6432",
+		HTTP:           "127.0.0.1:8432",
+		Poll:           100 * time.Millisecond,
+		Lease:          10 * time.Second,
+		WaitTimeout:    5 * time.Second,
+		MaxConnections: 10_000,
+		LoginTimeout:   time.Minute,
+		DrainTimeout:   25 * time.Second,
+		LogFormat:      LogText,
+	}
+}
+
+// OwnDSN returns the connection string for the sidecar's own reads.
+func (c Config) OwnDSN() string {
+	if c.Direct != "" {
+		return c.Direct
+	}
+	return c.Upstream
+}

@@ -1,0 +1,100 @@
+// Package cursor defines a subscriber's position in a feed, and its stored form.
+package cursor
+
+import "github.com/gapless-feed/gapless/internal/idset"
+
+// Position divides the ids into those that are done with and those still needed.
+type Position struct {
+	// High is the highest id that is done with.
+	High int64
+	// Open is the ids below High that are still needed.
+	Open idset.Set
+}
+
+// Needs returns every id that is still needed.
+func (p Position) Needs() idset.Set { return p.Open.Union(idset.Above(p.High)) }
+
+// Done returns every id that is not needed.
+func (p Position) Done() idset.Set { return idset.Between(idset.MinID, p.High).Minus(p.Open) }
+
+// Advance returns the position that needs none of the ids in done.
+func (p Position) Advance(done idset.Set) Position {
+	if done.Empty() {
+		return p
+	}
+	high := max(p.High, done.Max())
+	return Position{High: high, Open: p.Needs().Minus(done).Through(high)}
+}
+
+// Mark is the fingerprint of one row. The zero value marks no row.
+type Mark struct {
+	ID   int64
+	Hash uint64 // never 0 for a row
+	Xmin uint32
+}
+
+// Exists reports whether the mark is of a row.
+func (m Mark) Exists() bool { return m.Hash != 0 }
+
+// Marks are the rows by which a cursor recognises its history.
+type Marks struct {
+	// Top is the highest row delivered.
+	Top Mark
+	// Late is the latest row that was delivered after a higher one.
+	Late Mark
+	// LateIsNewer says that Late was delivered after Top.
+	LateIsNewer bool
+}
+
+// With returns the marks after one more row is delivered.
+func (m Marks) With(row Mark) Marks {
+	if !m.Top.Exists() || row.ID > m.Top.ID {
+		return Marks{Top: row, Late: m.Late}
+	}
+	return Marks{Top: m.Top, Late: row, LateIsNewer: true}
+}
+
+// History says which table, in which life of the database, a cursor is of.
+type History struct {
+	// Generation hashes the cluster, the database, the table, and the counter
+	// that `gapless setup` keeps. A cursor of another generation is refused.
+	Generation uint64
+	// Timeline changes at a failover or a point-in-time recovery.
+	Timeline uint32
+	// SequenceFile changes when the sequence is restarted or altered.
+	SequenceFile uint32
+}
+
+// Cursor is a position, with what any sidecar needs in order to check it.
+type Cursor struct {
+	Position
+	History
+	Marks
+
+	// Reader names the unbroken database connection that vouches for the cursor;
+	// 0 if none does.
+	Reader uint64
+	// Ledger names the installation of `gapless setup` that has recorded all
+	// pruning since the cursor was last checked; 0 if none has.
+	Ledger uint64
+	// Issued is the highest id that had been handed out when the cursor was made.
+	// It is at least High.
+	Issued int64
+	// Clear is the id through which everything above High was known to be absent
+	// with no holder. A crash can hand such ids out again, so they are still
+	// read, but their absence is no sign of pruning. It is at least High.
+	Clear int64
+	// Since is the database snapshot in which the subscription began: pruning
+	// that it sees does not count. It is dropped once no id through SinceThrough
+	// is needed.
+	Since        Snapshot
+	SinceThrough int64
+}
+
+// Snapshot is a pg_snapshot as text. The empty one sees nothing.
+type Snapshot string
+
+// Covers reports whether c is known to hold every event that other holds.
+func (c Cursor) Covers(other Cursor) bool {
+	return c.History == other.History && !c.Needs().Overlaps(other.Done())
+}

@@ -1,0 +1,221 @@
+// Package idset holds sets of ids as ranges, so that a gap of 10^12 ids costs
+// as much as a gap of one.
+package idset
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// The ends of the id space.
+const (
+	MinID int64 = math.MinInt64
+	MaxID int64 = math.MaxInt64
+)
+
+// Range is the ids from Lo to Hi, both included. It is empty when Lo > Hi.
+type Range struct{ Lo, Hi int64 }
+
+// Set is an immutable set of ids. The zero value is empty.
+type Set struct {
+	ranges []Range // ascending; none is empty, and no two touch
+}
+
+// Of returns the set of the given ids, in any order.
+func Of(ids ...int64) Set {
+	var b Builder
+	for _, id := range ids {
+		b.Add(id)
+	}
+	return b.Set()
+}
+
+// FromRanges returns the union of the ranges, in any order.
+func FromRanges(ranges ...Range) Set {
+	var b Builder
+	for _, r := range ranges {
+		b.AddRange(r)
+	}
+	return b.Set()
+}
+
+// Between returns the ids from lo to hi, both included.
+func Between(lo, hi int64) Set { return FromRanges(Range{lo, hi}) }
+
+// Above returns every id greater than id.
+func Above(id int64) Set {
+	if id == MaxID {
+		return Set{}
+	}
+	return Between(id+1, MaxID)
+}
+
+// Ranges returns the set's ranges, ascending. The caller must not change them.
+func (s Set) Ranges() []Range { return s.ranges }
+
+// Empty reports whether the set has no id.
+func (s Set) Empty() bool { return len(s.ranges) == 0 }
+
+// Equal reports whether both sets have the same ids.
+func (s Set) Equal(o Set) bool { return slices.Equal(s.ranges, o.ranges) }
+
+// Min returns the lowest id of a set that is not empty.
+func (s Set) Min() int64 { return s.ranges[0].Lo }
+
+// Max returns the highest id of a set that is not empty.
+func (s Set) Max() int64 { return s.ranges[len(s.ranges)-1].Hi }
+
+// Count returns the number of ids, or math.MaxInt64 if there are more.
+func (s Set) Count() int64 {
+	var total int64
+	for _, r := range s.ranges {
+		width := r.Hi - r.Lo
+		if width < 0 || width >= math.MaxInt64-total {
+			return math.MaxInt64
+		}
+		total += width + 1
+	}
+	return total
+}
+
+// Contains reports whether id is in the set.
+func (s Set) Contains(id int64) bool {
+	rest := reaching(s.ranges, id)
+	return len(rest) > 0 && rest[0].Lo <= id
+}
+
+// Through returns the set's ids up to and including id.
+func (s Set) Through(id int64) Set { return s.Minus(Above(id)) }
+
+// Union returns the ids that are in either set.
+func (s Set) Union(o Set) Set {
+	if s.Empty() {
+		return o
+	}
+	if o.Empty() {
+		return s
+	}
+	b := Builder{ranges: make([]Range, 0, len(s.ranges)+len(o.ranges))}
+	left, right := s.ranges, o.ranges
+	for len(left)+len(right) > 0 {
+		if len(left) == 0 || len(right) > 0 && right[0].Lo < left[0].Lo {
+			left, right = right, left
+		}
+		b.AddRange(left[0])
+		left = left[1:]
+	}
+	return b.Set()
+}
+
+// Intersect returns the ids that are in both sets.
+func (s Set) Intersect(o Set) Set {
+	if len(o.ranges) < len(s.ranges) {
+		s, o = o, s
+	}
+	var common []Range
+	others := o.ranges
+	for _, r := range s.ranges {
+		others = reaching(others, r.Lo)
+		for _, other := range others {
+			if other.Lo > r.Hi {
+				break
+			}
+			common = append(common, Range{max(r.Lo, other.Lo), min(r.Hi, other.Hi)})
+		}
+	}
+	return Set{common}
+}
+
+// Overlaps reports whether the sets share an id.
+func (s Set) Overlaps(o Set) bool { return !s.Intersect(o).Empty() }
+
+// Minus returns the ids of s that are not in o.
+func (s Set) Minus(o Set) Set {
+	if !s.Overlaps(o) {
+		return s
+	}
+	var kept []Range
+	cuts := o.ranges
+next:
+	for _, r := range s.ranges {
+		cuts = reaching(cuts, r.Lo)
+		for _, cut := range cuts {
+			if cut.Lo > r.Hi {
+				break
+			}
+			if cut.Lo > r.Lo {
+				kept = append(kept, Range{r.Lo, cut.Lo - 1})
+			}
+			if cut.Hi >= r.Hi {
+				continue next
+			}
+			r.Lo = cut.Hi + 1
+		}
+		kept = append(kept, r)
+	}
+	return Set{kept}
+}
+
+// Newest returns the n highest ranges of the set.
+func (s Set) Newest(n int) Set {
+	if len(s.ranges) <= n {
+		return s
+	}
+	return Set{slices.Clone(s.ranges[len(s.ranges)-n:])}
+}
+
+// reaching drops the ranges that end below id.
+func reaching(ranges []Range, id int64) []Range {
+	if len(ranges) == 0 || ranges[0].Hi >= id {
+		return ranges
+	}
+	i, _ := slices.BinarySearchFunc(ranges, id, func(r Range, id int64) int { return cmp.Compare(r.Hi, id) })
+	return ranges[i:]
+}
+
+// Builder collects ids in any order; ascending order is the fastest. The zero
+// value is ready to use.
+type Builder struct {
+	ranges   []Range
+	unsorted bool
+}
+
+// Add adds one id.
+func (b *Builder) Add(id int64) { b.AddRange(Range{id, id}) }
+
+// AddSet adds every id of s.
+func (b *Builder) AddSet(s Set) {
+	for _, r := range s.ranges {
+		b.AddRange(r)
+	}
+}
+
+// AddRange adds every id of r.
+func (b *Builder) AddRange(r Range) {
+	if r.Lo > r.Hi {
+		return
+	}
+	if n := len(b.ranges); n > 0 {
+		last := &b.ranges[n-1]
+		switch {
+		case r.Lo < last.Lo:
+			b.unsorted = true
+		case r.Lo <= last.Hi || r.Lo-1 == last.Hi:
+			last.Hi = max(last.Hi, r.Hi)
+			return
+		}
+	}
+	b.ranges = append(b.ranges, r)
+}
+
+// Set returns what was added and empties the builder.
+func (b *Builder) Set() Set {
+	ranges, unsorted := b.ranges, b.unsorted
+	*b = Builder{}
+	if !unsorted {
+		return Set{ranges}
+	}
+	slices.SortFunc(ranges, func(x, y Range) int { return cmp.Compare(x.Lo, y.Lo) })
+	return FromRanges(ranges...)
+}

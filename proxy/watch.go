@@ -1,0 +1,53 @@
+package proxy
+
+import (
+	"context"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/tracker"
+)
+
+// Watch says what the proxy looks for. The proxy never changes one.
+type Watch struct {
+	Tables []Table
+	// AskForNotices adds the start-up parameter gapless.notices=on to new
+	// connections. A pooler would refuse it.
+	AskForNotices bool
+}
+
+// Table is a feed's table.
+type Table struct {
+	// Database limits observing to connections that ask for this database. It is
+	// empty behind a pooler, where names are aliases.
+	Database string
+	// Relations are the table and its partitions.
+	Relations []Relation
+	Sink      Sink
+}
+
+// Relation is a table or a partition.
+type Relation struct {
+	Schema, Name string
+	OID          uint32
+	// IDColumn is the attribute number of the id.
+	IDColumn int16
+}
+
+// Sink takes the observations about one table. Every transaction that it hears
+// of is closed by exactly one Ended or Abandoned.
+type Sink interface {
+	// Observe is called on the relay's path and must not block.
+	Observe(tracker.Observation)
+}
+
+// Commits is told when transactions end.
+type Commits interface {
+	// Wrote reports the end of a transaction that wrote something, to any table,
+	// after the sinks have heard of it. It is called on the relay's path and must
+	// not block.
+	Wrote(*tracker.Session)
+	// Await returns once the audience has applied all that had committed before
+	// the call, or ctx ends. The proxy shows an error to the application as a
+	// WARNING.
+	Await(ctx context.Context, session *tracker.Session, audience api.Audience) error
+}
