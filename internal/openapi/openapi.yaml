@@ -1,0 +1,581 @@
+openapi: 3.0.3
+info:
+  title: Gapless
+  version: "1"
+  description: |
+    A gap-free feed of the events committed to a PostgreSQL table. Every committed event reaches a subscriber exactly
+    once, or the subscriber is told to reload.
+
+    Ids are 64-bit integers, and the numbers in rows are not rounded: read both with a parser that keeps them exact.
+    Later releases may add fields and error codes.
+
+    A path that is not listed here gets 404 `not_found`, and a method that is not listed gets 405 `method_not_allowed`,
+    each with an `ErrorBody`.
+  license:
+    name: Apache-2.0
+servers:
+  - url: /
+security:
+  - {}
+  - bearer: []
+  - basic: []
+tags:
+  - name: feed
+    description: Reading events.
+  - name: waits
+    description: Named subscribers, and waiting for them.
+  - name: operations
+    description: Watching the sidecar.
+
+paths:
+  /v1/feeds/{feed}/events:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+    get:
+      operationId: getEvents
+      tags: [feed]
+      summary: Read the next batch of events
+      parameters:
+        - {name: cursor, in: query, required: true, schema: {$ref: "#/components/schemas/Start"}}
+        - $ref: "#/components/parameters/limit"
+        - {name: wait, in: query, schema: {$ref: "#/components/schemas/LongPoll"}}
+        - $ref: "#/components/parameters/order"
+        - $ref: "#/components/parameters/pack"
+        - $ref: "#/components/parameters/subscriber"
+        - $ref: "#/components/parameters/instance"
+        - $ref: "#/components/parameters/ack"
+      responses:
+        "200": {$ref: "#/components/responses/Batch"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "409": {$ref: "#/components/responses/CursorAhead"}
+        "410": {$ref: "#/components/responses/SnapshotRequired"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    post:
+      operationId: postEvents
+      tags: [feed]
+      summary: Read the next batch of events, with a cursor too long for a URL
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/EventsRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/Batch"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "409": {$ref: "#/components/responses/CursorAhead"}
+        "410": {$ref: "#/components/responses/SnapshotRequired"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/feeds/{feed}/stream:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+    get:
+      operationId: streamEvents
+      tags: [feed]
+      summary: Follow the feed as server-sent events
+      parameters:
+        - name: cursor
+          in: query
+          description: Required unless `Last-Event-ID` is sent.
+          schema: {$ref: "#/components/schemas/Start"}
+        - name: Last-Event-ID
+          in: header
+          description: The `id` of the last event received. It takes the place of `cursor`.
+          schema: {$ref: "#/components/schemas/Cursor"}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+        - $ref: "#/components/parameters/pack"
+        - $ref: "#/components/parameters/subscriber"
+        - $ref: "#/components/parameters/instance"
+        - $ref: "#/components/parameters/ack"
+      responses:
+        "200":
+          description: |
+            `event: batch` has a `Batch` as its `data` and the batch's cursor as its `id`; an empty batch is the
+            heartbeat. `event: error` has an `ErrorBody` as its `data` and ends the stream.
+          content:
+            text/event-stream:
+              schema: {type: string}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "409": {$ref: "#/components/responses/CursorAhead"}
+        "410": {$ref: "#/components/responses/SnapshotRequired"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/feeds/{feed}/rows:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+    get:
+      operationId: getRows
+      tags: [feed]
+      summary: Read events by id
+      parameters:
+        - name: ids
+          in: query
+          required: true
+          description: Ids and ascending ranges, separated by commas.
+          example: 10-11,13
+          schema: {type: string}
+      responses:
+        "200":
+          description: The events that have these ids.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rows"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "410": {$ref: "#/components/responses/SnapshotRequired"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/feeds/{feed}/snapshot:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+    get:
+      operationId: getSnapshot
+      tags: [feed]
+      summary: Read the feed's state tables and a cursor from one instant
+      responses:
+        "200":
+          description: |
+            One JSON value a line: a `SnapshotRow` for each row, then a `SnapshotEnd`. Without that last line the
+            snapshot is incomplete.
+          content:
+            application/x-ndjson:
+              schema: {type: string}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/feeds/{feed}/ack:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+    post:
+      operationId: acknowledge
+      tags: [waits]
+      summary: Say how far a subscriber has applied the feed, and renew its lease
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/AckRequest"}
+      responses:
+        "200":
+          description: The acknowledgement is recorded.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/AckResponse"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "409": {$ref: "#/components/responses/CursorAhead"}
+        "410": {$ref: "#/components/responses/SnapshotRequired"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/feeds/{feed}/subscribers/{name}:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    delete:
+      operationId: leave
+      tags: [waits]
+      summary: Leave now, so that no writer waits for the lease to run out
+      parameters:
+        - $ref: "#/components/parameters/instance"
+      responses:
+        "204":
+          description: The subscriber has left, or was not there.
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/feeds/{feed}/wait:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+    post:
+      operationId: wait
+      tags: [waits]
+      summary: Wait until subscribers have applied all that committed before this request
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/WaitRequest"}
+      responses:
+        "200":
+          description: Everyone waited for has confirmed.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/WaitResponse"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownFeed"}
+        "409": {$ref: "#/components/responses/CannotComplete"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/WaitTimeout"}
+
+  /v1/status:
+    get:
+      operationId: getStatus
+      tags: [operations]
+      summary: Describe every feed, who holds its open ids, and its subscribers
+      responses:
+        "200":
+          description: The sidecar's view of its feeds.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Status"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /healthz:
+    get:
+      operationId: getHealth
+      tags: [operations]
+      summary: Ask whether the process serves
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+
+  /readyz:
+    get:
+      operationId: getReadiness
+      tags: [operations]
+      summary: Ask whether every feed was read recently
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      tags: [operations]
+      summary: Read the Prometheus metrics
+      responses:
+        "200":
+          description: Prometheus's exposition format.
+          content:
+            text/plain:
+              schema: {type: string}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /:
+    get:
+      operationId: getStatusPage
+      tags: [operations]
+      summary: Show the status page
+      responses:
+        "200":
+          description: A page that draws `/v1/status`.
+          content:
+            text/html:
+              schema: {type: string}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /openapi.yaml:
+    get:
+      operationId: getOpenAPI
+      tags: [operations]
+      summary: Read this document
+      responses:
+        "200":
+          description: This document.
+          content:
+            application/yaml:
+              schema: {type: object, additionalProperties: true}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+components:
+  securitySchemes:
+    bearer:
+      type: http
+      scheme: bearer
+      description: Needed when the sidecar has a token.
+    basic:
+      type: http
+      scheme: basic
+      description: For browsers, on GET only. The password is the token; the user name is ignored.
+
+  parameters:
+    feed:
+      name: feed
+      in: path
+      required: true
+      description: The feed's name, which by default is its table as written in the configuration.
+      schema: {type: string}
+    limit: {name: limit, in: query, schema: {$ref: "#/components/schemas/Limit"}}
+    order: {name: order, in: query, schema: {$ref: "#/components/schemas/Order"}}
+    pack: {name: pack, in: query, schema: {$ref: "#/components/schemas/Pack"}}
+    subscriber:
+      name: subscriber
+      in: query
+      description: Join under this name, or renew the lease, and acknowledge the cursor sent. Not with `order=id`.
+      schema: {$ref: "#/components/schemas/Name"}
+    instance: {name: instance, in: query, schema: {$ref: "#/components/schemas/Instance"}}
+    ack:
+      name: ack
+      in: query
+      description: The cursor to acknowledge, if the subscriber's readers see less than the cursor sent.
+      schema: {$ref: "#/components/schemas/Cursor"}
+
+  responses:
+    OK:
+      description: Yes.
+      content:
+        text/plain:
+          schema: {type: string}
+    Batch:
+      description: The next events, if any, and the cursor to send next.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Batch"}
+    BadRequest:
+      description: "`bad_request`: a parameter is wrong or past a limit. `bad_cursor`: the cursor is damaged."
+      content: &error
+        application/json:
+          schema: {$ref: "#/components/schemas/ErrorBody"}
+    Unauthorized:
+      description: "`unauthorized`: the token is missing or wrong."
+      content: *error
+    Forbidden:
+      description: "`forbidden`: the request comes from a web page, or is for a host name, that is not allowed."
+      content: *error
+    UnknownFeed:
+      description: "`unknown_feed`: the sidecar serves no feed of this name."
+      content: *error
+    CursorAhead:
+      description: "`cursor_ahead`: the cursor holds ids that the database has not reached."
+      content: *error
+    CannotComplete:
+      description: "`cannot_complete`: the subscribers in `missing` are unknown, expired or reloading."
+      content: *error
+    SnapshotRequired:
+      description: "`snapshot_required`: events that are needed are gone, for the `reason` given. Reload."
+      content: *error
+    Unavailable:
+      description: "`unavailable`: the feed cannot be served now. Keep the cursor and retry."
+      content: *error
+    WaitTimeout:
+      description: "`wait_timeout`: the subscribers in `missing` did not confirm in time."
+      content: *error
+
+  schemas:
+    Cursor:
+      type: string
+      description: An opaque place in a feed. It works on any sidecar of the same database.
+    Start:
+      type: string
+      description: "`oldest` (every row still there), `now` (what commits from now on) or a cursor from an earlier answer."
+      example: oldest
+    Limit:
+      type: integer
+      description: The most events in a batch. Batches are bounded in bytes too.
+      minimum: 1
+      maximum: 10000
+      default: 1000
+    LongPoll:
+      type: string
+      description: With nothing to deliver, how long to wait for something. For a subscriber, at most a third of its lease.
+      example: 5s
+    Order:
+      type: string
+      description: "`id` delivers in strict id order, waiting at the lowest open id."
+      enum: [id]
+    Pack:
+      type: boolean
+      description: Deliver one event for each key, the one with the highest id.
+      default: false
+    Name:
+      type: string
+      description: A subscriber's name, of up to 255 bytes. Not `all` or `off`; no commas, control characters or outer spaces.
+      minLength: 1
+      maxLength: 255
+    Instance:
+      type: string
+      description: Tells apart two processes with one name.
+    Ranges:
+      type: array
+      description: Ids as ascending ranges, both ends included.
+      example: [[10, 11], [13, 13]]
+      items:
+        type: array
+        minItems: 2
+        maxItems: 2
+        items: {type: integer, format: int64}
+    Row:
+      type: object
+      description: A row as `to_jsonb` gives it.
+      additionalProperties: true
+
+    EventsRequest:
+      type: object
+      required: [cursor]
+      properties:
+        cursor: {$ref: "#/components/schemas/Start"}
+        limit: {$ref: "#/components/schemas/Limit"}
+        wait: {$ref: "#/components/schemas/LongPoll"}
+        order: {$ref: "#/components/schemas/Order"}
+        pack: {$ref: "#/components/schemas/Pack"}
+        subscriber: {$ref: "#/components/schemas/Name"}
+        instance: {$ref: "#/components/schemas/Instance"}
+        ack: {$ref: "#/components/schemas/Cursor"}
+    Event:
+      type: object
+      description: A committed row. With `pack`, `ids` lists every id that it stands for.
+      required: [id, row]
+      properties:
+        id: {type: integer, format: int64}
+        row: {$ref: "#/components/schemas/Row"}
+        ids: {$ref: "#/components/schemas/Ranges"}
+    Batch:
+      type: object
+      required: [events, ids, cursor, more]
+      properties:
+        events: {type: array, description: Ascending by id., items: {$ref: "#/components/schemas/Event"}}
+        ids: {$ref: "#/components/schemas/Ranges"}
+        cursor: {$ref: "#/components/schemas/Cursor"}
+        more:
+          type: boolean
+          description: If false, and without `order=id`, the subscriber now holds exactly the events committed at one instant.
+        lease_ms: {type: integer, format: int64, description: "The lease, if one was granted."}
+    Rows:
+      type: object
+      required: [events, ids]
+      properties:
+        events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+        ids: {$ref: "#/components/schemas/Ranges"}
+    SnapshotRow:
+      type: object
+      required: [table, row]
+      properties:
+        table: {type: string}
+        row: {$ref: "#/components/schemas/Row"}
+    SnapshotEnd:
+      type: object
+      required: [cursor, rows]
+      properties:
+        cursor: {$ref: "#/components/schemas/Cursor"}
+        rows: {type: integer, format: int64, description: How many lines came before this one.}
+
+    AckRequest:
+      type: object
+      required: [subscriber, cursor]
+      properties:
+        subscriber: {$ref: "#/components/schemas/Name"}
+        instance: {$ref: "#/components/schemas/Instance"}
+        cursor: {$ref: "#/components/schemas/Cursor"}
+    AckResponse:
+      type: object
+      required: [lease_ms]
+      properties:
+        lease_ms: {type: integer, format: int64, description: 0 if no lease was granted.}
+    WaitRequest:
+      type: object
+      properties:
+        for:
+          description: Everyone who holds a lease, which is the default, or these names.
+          oneOf:
+            - {type: string, enum: [all]}
+            - {type: array, minItems: 1, maxItems: 1000, items: {$ref: "#/components/schemas/Name"}}
+        timeout: {type: string, description: "By default, the sidecar's `wait_timeout`.", example: 5s}
+    WaitResponse:
+      type: object
+      required: [confirmed]
+      properties:
+        confirmed: {type: array, items: {$ref: "#/components/schemas/Name"}}
+
+    Status:
+      type: object
+      required: [version, feeds]
+      properties:
+        version: {type: string}
+        feeds: {type: array, items: {$ref: "#/components/schemas/FeedStatus"}}
+    FeedStatus:
+      type: object
+      description: "`open` is the unsettled ids below `last`; `dead` is the latest ranges that this sidecar proved dead."
+      required: [name, state, generation, setup, floor, last, known_from, open, oldest_open_ms, dead, events, transactions, subscribers]
+      properties:
+        name: {type: string}
+        state: {type: string, enum: [live, waiting, paused, refused, unavailable]}
+        reason: {type: string, description: Why the feed is not live.}
+        generation: {type: string, description: Changes when the table or its history does. Empty until the table has been read.}
+        setup: {type: boolean, description: Whether `gapless setup` is installed for the table.}
+        floor: {type: integer, format: int64, description: The lowest id that can still be replayed.}
+        last: {type: integer, format: int64, description: The highest committed id.}
+        known_from: {type: integer, format: int64, description: The lowest id from which `dead` is complete.}
+        open: {$ref: "#/components/schemas/Ranges"}
+        oldest_open_ms: {type: integer, format: int64, description: How long this sidecar has known of its oldest open id.}
+        dead: {$ref: "#/components/schemas/Ranges"}
+        events: {type: integer, format: int64, description: Events that this sidecar has read since it started.}
+        transactions: {type: array, items: {$ref: "#/components/schemas/TransactionStatus"}}
+        subscribers: {type: array, items: {$ref: "#/components/schemas/SubscriberStatus"}}
+    TransactionStatus:
+      type: object
+      description: A transaction that may hold uncommitted ids. `rows` and `ids` are what the proxy saw.
+      required: [pid, application, proxied, rows, ids, age_ms]
+      properties:
+        pid: {type: integer, format: int64, description: 0 for a prepared transaction.}
+        application: {type: string}
+        proxied: {type: boolean, description: Whether it passes through this sidecar's proxy.}
+        rows: {type: integer, format: int64}
+        ids: {$ref: "#/components/schemas/Ranges"}
+        age_ms: {type: integer, format: int64, description: How long this sidecar has known of it.}
+    SubscriberStatus:
+      type: object
+      required: [name, caught_up, leased, remote, lag_ids, lag_ms]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        instance: {$ref: "#/components/schemas/Instance"}
+        caught_up: {type: boolean}
+        leased: {type: boolean, description: Whether a wait for all includes it.}
+        remote: {type: boolean, description: "Another sidecar serves it, so its lag is not known here."}
+        lag_ids: {type: integer, format: int64, description: Settled ids that it has not acknowledged.}
+        lag_ms: {type: integer, format: int64, description: How long it has been behind.}
+
+    ErrorBody:
+      type: object
+      required: [error]
+      properties:
+        error: {$ref: "#/components/schemas/Error"}
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code:
+          type: string
+          enum:
+            - bad_request
+            - bad_cursor
+            - unauthorized
+            - forbidden
+            - unknown_feed
+            - not_found
+            - method_not_allowed
+            - cursor_ahead
+            - cannot_complete
+            - snapshot_required
+            - unavailable
+            - wait_timeout
+        message: {type: string, description: "The cause and the next step, for people."}
+        reason: {type: string, description: With `snapshot_required`., enum: [pruned, generation]}
+        missing:
+          type: array
+          description: With `cannot_complete` and `wait_timeout`.
+          items: {type: string}
