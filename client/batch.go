@@ -1,0 +1,106 @@
+package client
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"time"
+)
+
+// Event is one committed row of a feed's table.
+type Event struct {
+	ID int64 `json:"id"`
+	// Row is the row as PostgreSQL's to_jsonb gives it. It shares memory with its
+	// whole batch, so clone it to keep it for long.
+	Row json.RawMessage `json:"row"`
+}
+
+// Batch is some of a feed's events.
+type Batch struct {
+	// Events ascend by id. An event that committed late has a lower id than those
+	// of earlier batches.
+	Events []Event
+	// Cursor is the position after this batch. It can change with no events.
+	Cursor Cursor
+	// More says that the batch may end inside a transaction, and that the next
+	// one is ready. When it is false, the batches so far hold exactly what had
+	// committed at one instant, unless [Options.Ordered] is set.
+	More bool
+}
+
+// decodeBatch reads an answer of /events, and the lease that it grants.
+func decodeBatch(data []byte) (Batch, time.Duration, error) {
+	events, rest := splitEvents(data)
+	var answer struct {
+		Events  []Event `json:"events"`
+		Cursor  string  `json:"cursor"`
+		More    bool    `json:"more"`
+		LeaseMS int64   `json:"lease_ms"`
+	}
+	if json.Unmarshal(rest, &answer) != nil || answer.Cursor == "" {
+		return Batch{}, 0, errNotGapless
+	}
+	if events == nil {
+		events = answer.Events
+	}
+	return Batch{Events: events, Cursor: Cursor{answer.Cursor}, More: answer.More}, time.Duration(answer.LeaseMS) * time.Millisecond, nil
+}
+
+// splitEvents cuts the events out of an answer in one pass and without copying,
+// which encoding/json cannot. It knows only the layout that a sidecar writes:
+// given any other, it returns no events and leaves the answer whole.
+func splitEvents(data []byte) (events []Event, rest []byte) {
+	const opening = `{"events":[`
+	rest, ok := bytes.CutPrefix(data, []byte(opening))
+	for ok {
+		var event Event
+		if event, rest, ok = cutEvent(rest); !ok {
+			break
+		}
+		events = append(events, event)
+		if bytes.HasPrefix(rest, []byte("]")) {
+			return events, append([]byte(opening), rest...)
+		}
+		rest, ok = bytes.CutPrefix(rest, []byte(","))
+	}
+	return nil, data
+}
+
+// cutEvent reads {"id":1,"row":{…}} from the start of data.
+func cutEvent(data []byte) (event Event, rest []byte, ok bool) {
+	if data, ok = bytes.CutPrefix(data, []byte(`{"id":`)); !ok {
+		return Event{}, nil, false
+	}
+	digits, data, _ := bytes.Cut(data, []byte(","))
+	id, err := strconv.ParseInt(string(digits), 10, 64)
+	if data, ok = bytes.CutPrefix(data, []byte(`"row":`)); !ok || err != nil {
+		return Event{}, nil, false
+	}
+	end := objectEnd(data)
+	rest, ok = bytes.CutPrefix(data[end:], []byte("}"))
+	return Event{ID: id, Row: data[:end:end]}, rest, ok && end > 0
+}
+
+// objectEnd returns the length of the JSON object that data starts with, or 0.
+func objectEnd(data []byte) int {
+	if len(data) == 0 || data[0] != '{' {
+		return 0
+	}
+	for i, depth := 0, 0; i < len(data); i++ {
+		switch data[i] {
+		case '"':
+			for i++; i < len(data) && data[i] != '"'; i++ {
+				if data[i] == '\\' {
+					i++
+				}
+			}
+		case '{':
+			depth++
+		case '}':
+			if depth--; depth == 0 {
+				return i + 1
+			}
+		}
+	}
+	return 0
+}

@@ -1,0 +1,74 @@
+package memcache
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"reflect"
+)
+
+const signBit = 1 << 63
+
+// checkKeyType reports whether encode can take values of the type.
+func checkKeyType(t reflect.Type) error {
+	switch zero := reflect.Zero(t); {
+	case zero.CanInt(), zero.CanUint(), zero.CanFloat(), t.Kind() == reflect.String, t.Kind() == reflect.Bool:
+		return nil
+	case t.Kind() == reflect.Array:
+		return checkKeyType(t.Elem())
+	case t.Kind() == reflect.Struct:
+		for field := range t.Fields() {
+			if err := checkKeyType(field.Type); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return fmt.Errorf("a key cannot hold a %v; use strings, numbers, booleans, or arrays and structs of them (for a time, its UnixMicro)", t)
+}
+
+// encode returns bytes that sort as the keys do. None is a prefix of another,
+// since go-memdb looks up by prefix.
+func encode[K comparable](key K) []byte { return appendKey(nil, reflect.ValueOf(key)) }
+
+func appendKey(out []byte, v reflect.Value) []byte {
+	switch {
+	case v.Kind() == reflect.Uint8:
+		return append(out, byte(v.Uint())) //nolint:gosec // it is a byte
+	case v.CanUint():
+		return binary.BigEndian.AppendUint64(out, v.Uint())
+	case v.CanInt():
+		return binary.BigEndian.AppendUint64(out, uint64(v.Int())^signBit) //nolint:gosec // wraps on purpose
+	case v.CanFloat():
+		if v.Float() < 0 {
+			return binary.BigEndian.AppendUint64(out, ^math.Float64bits(v.Float()))
+		}
+		return binary.BigEndian.AppendUint64(out, math.Float64bits(v.Float())|signBit)
+	case v.Kind() == reflect.String:
+		return appendString(out, v.String())
+	case v.Kind() == reflect.Bool:
+		if v.Bool() {
+			return append(out, 1)
+		}
+		return append(out, 0)
+	case v.Kind() == reflect.Array:
+		for i := range v.Len() {
+			out = appendKey(out, v.Index(i))
+		}
+	default:
+		for i := range v.NumField() {
+			out = appendKey(out, v.Field(i))
+		}
+	}
+	return out
+}
+
+// appendString writes a zero byte as 0 1, and the end as 0 0.
+func appendString(out []byte, s string) []byte {
+	for i := range len(s) {
+		if out = append(out, s[i]); s[i] == 0 {
+			out = append(out, 1)
+		}
+	}
+	return append(out, 0, 0)
+}
