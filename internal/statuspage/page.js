@@ -264,7 +264,7 @@ function plot(samples) {
  * @param {Run} run
  * @returns {Element}
  */
-function cell(run) {
+function stripCell(run) {
   const many = size(run) > 1n;
   const title = `${span(run)}: ${many ? `${counted(size(run), "id")} ` : ""}${run.fate}`;
   return el("li", { class: many ? `${run.fate} run` : run.fate, title, "aria-label": title },
@@ -286,7 +286,7 @@ function strip(feed, slots) {
   const open = openRuns(feed);
   return el("div", {},
     el("div", { class: "caption" }, heading, el("ul", { class: "legend" }, ...legend)),
-    el("ol", { class: "strip" }, ...cells.map(cell)),
+    el("ol", { class: "strip" }, ...cells.map(stripCell)),
     el("p", { class: "axis" }, el("span", {}, `from ${cells[0].lo}`), el("span", {}, `to ${cells[cells.length - 1].hi}`)),
     el("p", { class: "listed" }, "Open: ", el("span", { class: "ids" }, listed(open) || "none")));
 }
