@@ -35,7 +35,7 @@
 const REFRESH_MS = 1000;
 const ANSWER_TIMEOUT_MS = 4000;
 const PLOT_MS = 60000;
-const TABLE_ROWS = 50;
+const TABLE_ROWS = 20;
 const LISTED_RANGES = 6;
 const SLOT_PIXELS = 22;
 // A run of more ids than this is drawn as one cell of this many slots.
