@@ -1,0 +1,83 @@
+package store
+
+import (
+	"cmp"
+	_ "embed" // for the scripts
+	"fmt"
+	"strings"
+	"time"
+)
+
+// DefaultLockTimeout is how long setup may hold up a table's writers while it
+// waits for a lock. It is below PostgreSQL's default deadlock_timeout, so in a
+// deadlock setup gives way before the application is made to.
+const DefaultLockTimeout = 500 * time.Millisecond
+
+var (
+	//go:embed setupsql/begin.sql
+	beginSQL string
+	//go:embed setupsql/tables.sql
+	tablesSQL string
+	//go:embed setupsql/record.sql
+	recordSQL string
+	//go:embed setupsql/attach.sql
+	attachSQL string
+	//go:embed setupsql/grants.sql
+	grantsSQL string
+	//go:embed setupsql/remove.sql
+	removeSQL string
+)
+
+// Script is one transaction of SQL that psql can run too.
+type Script string
+
+// SetupTarget is a table to set up.
+type SetupTarget struct {
+	// Table is written as in SQL, with its schema.
+	Table string
+	// ID is the id column, written as in SQL.
+	ID string
+}
+
+// SetupScript installs the gapless schema and the targets' triggers. A
+// lockTimeout of zero means DefaultLockTimeout.
+func SetupScript(lockTimeout time.Duration, targets ...SetupTarget) Script {
+	var calls strings.Builder
+	for _, target := range targets {
+		fmt.Fprintf(&calls, "CALL gapless.attach(%s, (parse_ident(%s))[1], %s);\n",
+			sqlLiteral(target.Table), sqlLiteral(target.ID), lockTimeoutLiteral(lockTimeout))
+	}
+	return transactionScript(tablesSQL, recordSQL, attachSQL, calls.String(), grantsSQL)
+}
+
+// RemoveScript undoes the setup of the tables, which are written as in SQL with
+// their schemas, and of any that was dropped. The schema goes with the last feed.
+func RemoveScript(lockTimeout time.Duration, tables ...string) Script {
+	literals := make([]string, len(tables))
+	for i, table := range tables {
+		literals[i] = sqlLiteral(table)
+	}
+	// A name inside the DO block could end its dollar quotes.
+	settings := fmt.Sprintf("SET LOCAL lock_timeout = %s;\nSELECT set_config('gapless.removing', ARRAY[%s]::text[]::text, true) AS removing;\n",
+		lockTimeoutLiteral(lockTimeout), strings.Join(literals, ", "))
+	return transactionScript(settings, removeSQL)
+}
+
+func transactionScript(parts ...string) Script {
+	return Script(beginSQL + "\n" + strings.Join(parts, "\n") + "\nCOMMIT;\n")
+}
+
+func lockTimeoutLiteral(timeout time.Duration) string {
+	// PostgreSQL reads 0ms as no limit.
+	return fmt.Sprintf("'%dms'", max(1, cmp.Or(timeout, DefaultLockTimeout).Milliseconds()))
+}
+
+// sqlLiteral quotes text so that it reads the same whatever
+// standard_conforming_strings is.
+func sqlLiteral(text string) string {
+	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
+	if strings.Contains(text, `\`) {
+		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
+	}
+	return quoted
+}

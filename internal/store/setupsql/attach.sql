@@ -1,0 +1,102 @@
+-- Makes the insert trigger's function for id columns of one name. Its queries
+-- name the column, so their plans are cached. It runs with the caller's rights
+-- and qualifies every name, since a SET clause would cost more than its body.
+CREATE OR REPLACE FUNCTION gapless.make_notifier(id name) RETURNS regproc
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    notifier text := 'gapless.inserted_' || encode(substr(sha256(convert_to(id, 'UTF8')), 1, 8), 'hex');
+BEGIN
+    EXECUTE format('CREATE OR REPLACE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS %L', notifier, format($body$
+DECLARE
+    ids pg_catalog.text;
+BEGIN
+    BEGIN
+        SELECT n.%1$I INTO STRICT ids FROM gapless_new n;
+    EXCEPTION
+    WHEN too_many_rows THEN
+        BEGIN
+            SELECT CASE
+                WHEN pg_catalog.length(pg_catalog.string_agg(shown, ',')) OPERATOR(pg_catalog.<=) 8000
+                THEN pg_catalog.string_agg(shown, ',')
+                ELSE pg_catalog.concat(pg_catalog.min(lo), '-', pg_catalog.max(hi)) END
+            INTO ids
+            FROM (
+                SELECT pg_catalog.min(id), pg_catalog.max(id), CASE
+                    WHEN pg_catalog.min(id) OPERATOR(pg_catalog.=) pg_catalog.max(id) THEN pg_catalog.concat(pg_catalog.min(id))
+                    ELSE pg_catalog.concat(pg_catalog.min(id), '-', pg_catalog.max(id)) END
+                FROM (
+                    SELECT n.%1$I::bigint, n.%1$I::bigint OPERATOR(pg_catalog.-) pg_catalog.dense_rank() OVER (ORDER BY n.%1$I)
+                    FROM gapless_new n
+                ) ranked (id, run)
+                GROUP BY run ORDER BY run
+            ) runs (lo, hi, shown);
+        EXCEPTION WHEN OTHERS THEN
+            RETURN NULL;
+        END;
+    WHEN OTHERS THEN
+        -- No row, or the column has changed. A hint is never worth a failed insert.
+        RETURN NULL;
+    END;
+    RAISE INFO 'gapless 1 %% %%', TG_RELID, ids USING ERRCODE = 'GL001';
+    RETURN NULL;
+END
+$body$, id));
+    -- Whoever installed the schema must be able to repeat this.
+    EXECUTE format('ALTER FUNCTION %s() OWNER TO %s', notifier,
+        (SELECT relowner::regrole FROM pg_class WHERE oid = 'gapless.version'::regclass));
+    RETURN notifier::regproc;
+END
+$$;
+
+-- Registers a feed and adds the triggers that its table or partitions lack. One
+-- that is right is left alone: a changed trigger means a break in the records.
+CREATE OR REPLACE PROCEDURE gapless.attach(root regclass, id name, patience text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' AS $$
+DECLARE
+    notifier regproc := gapless.make_notifier(id);
+    missing record;
+BEGIN
+    IF pg_partition_root(root) <> root THEN
+        RAISE '% is a partition; set up its root table, %', root, pg_partition_root(root);
+    END IF;
+    IF pg_partition_root(root) IS NULL AND EXISTS (SELECT FROM pg_inherits WHERE root IN (inhparent, inhrelid)) THEN
+        RAISE '% uses table inheritance, so triggers would miss some deletes; use declarative partitions, or do without setup', root;
+    END IF;
+
+    INSERT INTO gapless.feeds (feed, id_column) VALUES (root, id) ON CONFLICT DO NOTHING;
+    -- Records of another column's ids say nothing about this one's.
+    UPDATE gapless.feeds SET generation = generation + 1, id_column = id, id_sequence = NULL
+    WHERE feed = root AND (gapless.find_id(root, id)).id IS DISTINCT FROM id;
+    UPDATE gapless.feeds SET id_column = id, id_sequence = latest.seq FROM gapless.find_id(root, id) AS latest (name, seq)
+    WHERE feed = root AND (id_column, id_sequence) IS DISTINCT FROM (id, latest.seq);
+
+    FOR missing IN
+        SELECT rel, wanted.*
+        FROM (SELECT root UNION ALL SELECT relid FROM pg_partition_tree(root) WHERE level > 0) tree (rel),
+        LATERAL (VALUES
+            ('gapless_inserted', notifier, 'O', format(
+                'AFTER INSERT ON %s REFERENCING NEW TABLE AS gapless_new WHEN (current_setting(%L, true) = %L) EXECUTE FUNCTION %s()',
+                rel, 'gapless.notices', 'on', notifier)),
+            ('gapless_deleted', 'gapless.deleted'::regproc, 'A', format(
+                'AFTER DELETE ON %s REFERENCING OLD TABLE AS gapless_old EXECUTE FUNCTION gapless.deleted(%L)',
+                rel, id)),
+            ('gapless_truncated', 'gapless.truncated'::regproc, 'A', format(
+                'BEFORE TRUNCATE ON %s WHEN (gapless.measure(%L::regclass)) EXECUTE FUNCTION gapless.truncated(%L)',
+                rel, rel, id))
+        ) wanted (name, function, enabled, definition)
+        WHERE NOT EXISTS (
+            SELECT FROM pg_trigger t
+            WHERE t.tgrelid = rel AND t.tgname = wanted.name AND t.tgfoid = wanted.function
+              AND t.tgenabled::text IN (wanted.enabled, 'A'))
+    LOOP
+        -- This lock delays no writer, and waits long enough for autovacuum to give way.
+        PERFORM set_config('lock_timeout', '5s', true);
+        EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', missing.rel);
+        PERFORM set_config('lock_timeout', patience, true);
+        EXECUTE format('CREATE OR REPLACE TRIGGER %I %s', missing.name, missing.definition);
+        IF missing.enabled = 'A' THEN
+            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', missing.rel, missing.name);
+        END IF;
+    END LOOP;
+END
+$$;
