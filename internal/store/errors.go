@@ -1,0 +1,48 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// ErrNoTable means that a feed's table does not exist.
+var ErrNoTable = errors.New("the table does not exist")
+
+// Refusal says why a table cannot be a feed, and how to fix it.
+type Refusal struct {
+	Problem string
+	Fix     string
+}
+
+func (r *Refusal) Error() string { return r.Problem + "; " + r.Fix }
+
+func refuse(fix, problem string, args ...any) *Refusal {
+	return &Refusal{Problem: fmt.Sprintf(problem, args...), Fix: fix}
+}
+
+// errorState is a SQLSTATE.
+type errorState string
+
+const (
+	stateProtocolViolation errorState = "08P01"
+	stateNotSupported      errorState = "0A000"
+	stateNoPrivilege       errorState = "42501"
+	stateSyntax            errorState = "42601"
+	stateInvalidName       errorState = "42602"
+	stateUndefinedObject   errorState = "42704"
+	stateLockTimeout       errorState = "55P03"
+)
+
+// sqlState returns the state of a server's error, or "" for any other.
+func sqlState(err error) errorState {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return errorState(pgErr.Code)
+	}
+	return ""
+}
+
+// IsLockTimeout reports whether a statement gave up waiting for a lock. The
+// connection is unharmed.
+func IsLockTimeout(err error) bool { return sqlState(err) == stateLockTimeout }

@@ -1,0 +1,134 @@
+package store
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+)
+
+const (
+	// PageBytes bounds the rows' text in a page, unless its one row is larger.
+	PageBytes = 4 << 20
+	// smallRowBytes is the size up to which a row is fetched without asking first.
+	smallRowBytes = 4 << 10
+	// blockBytes is the most that is allocated at once for small rows.
+	blockBytes = 128 << 10
+)
+
+// Event is one row. Its bytes never change.
+type Event struct {
+	cursor.Mark
+	// Row is the row as to_jsonb gives it, on one line.
+	Row []byte
+	// Key is equal for rows with the same key; empty if the feed has none.
+	Key []byte
+}
+
+// Size is the memory that the event takes.
+func (e Event) Size() int {
+	const overhead = 72
+	return overhead + len(e.Row) + len(e.Key)
+}
+
+// Page is the lowest rows of a set of ids, ascending.
+type Page struct {
+	Events []Event
+	// Cut says that the set may have more rows, above the last event.
+	Cut bool
+}
+
+// Scanned returns the part of the set that the page answers for.
+func (p Page) Scanned(ids idset.Set) idset.Set {
+	if p.Cut {
+		return ids.Through(p.Events[len(p.Events)-1].ID)
+	}
+	return ids
+}
+
+// IDsOf returns the ids of the events.
+func IDsOf(events []Event) idset.Set {
+	var ids idset.Builder
+	for i := range events {
+		ids.Add(events[i].ID)
+	}
+	return ids.Set()
+}
+
+// pageQuery runs a statement that begins with the columns of statements.events.
+type pageQuery func(limit int, sizeCap int64) pgx.Rows
+
+// readPage reads up to limit rows without having the server encode far more than
+// a page: it first asks for small rows only, and if there are large ones, asks
+// again for as many rows as fit. The page comes from one statement. A row with
+// no id goes to other.
+func readPage(query pageQuery, limit int, other func(pgx.Rows) error) (Page, error) {
+	page, fit, err := scanPage(query(limit, smallRowBytes), limit, other)
+	if err != nil || fit == 0 {
+		return page, err
+	}
+	page, _, err = scanPage(query(fit, idset.MaxID), fit, other)
+	return page, err
+}
+
+// scanPage returns the page, or else, if a row was withheld, how many rows fit in one.
+func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, fit int, err error) {
+	defer rows.Close()
+	var (
+		block    arena
+		bytes    int64
+		withheld bool
+	)
+	for rows.Next() {
+		raw := rows.RawValues()
+		id, xmin, size, row, key, fingerprint := raw[0], raw[1], raw[2], raw[3], raw[4], raw[5]
+		if id == nil {
+			if err := other(rows); err != nil {
+				return Page{}, 0, err
+			}
+			continue
+		}
+		if bytes += int64(len(row)); size != nil {
+			bytes += int64(binary.BigEndian.Uint64(size))
+		}
+		if page.Cut = page.Cut || bytes > PageBytes && fit > 0; page.Cut {
+			continue
+		}
+		fit++
+		if withheld = withheld || size != nil; withheld {
+			continue
+		}
+		if fingerprint == nil {
+			fingerprint = row
+		}
+		mark := cursor.Mark{ID: int64(binary.BigEndian.Uint64(id)), Xmin: binary.BigEndian.Uint32(xmin), Hash: xxhash.Sum64(fingerprint) | 1}
+		if n := len(page.Events); n > 0 && page.Events[n-1].ID >= mark.ID {
+			return Page{}, 0, refuse("remove one of them, and let the sequence choose every id", "two rows have id %d", mark.ID)
+		}
+		page.Events = append(page.Events, Event{Mark: mark, Row: block.keep(row), Key: block.keep(key)})
+	}
+	if err := rows.Err(); err != nil {
+		return Page{}, 0, fmt.Errorf("read events: %w", err)
+	}
+	if withheld {
+		return Page{}, fit, nil
+	}
+	page.Cut = page.Cut || len(page.Events) == limit
+	return page, 0, nil
+}
+
+// arena copies many small values into few allocations, each twice the last.
+type arena []byte
+
+func (a *arena) keep(value []byte) []byte {
+	if len(value) > cap(*a)-len(*a) {
+		*a = make([]byte, 0, max(len(value), min(2*cap(*a), blockBytes)))
+	}
+	start := len(*a)
+	*a = append(*a, value...)
+	return (*a)[start:len(*a):len(*a)]
+}

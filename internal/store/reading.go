@@ -1,0 +1,126 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+)
+
+// Reading is a transaction in which every read sees one snapshot.
+type Reading struct {
+	State
+	// Top is the highest row's id; nil if the table is empty.
+	Top *int64
+	// Ledger is Table.Ledger as of this snapshot.
+	Ledger uint64
+	// BackendAlive says that the backend given to Begin still runs on this server,
+	// which has therefore not restarted since that backend read anything.
+	BackendAlive bool
+
+	tx    pgx.Tx
+	table *Table
+}
+
+// Begin starts a Reading of the table, and of the state tables if there are any.
+// The caller must Close it.
+func Begin(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, others ...StateTable) (*Reading, error) {
+	// A table that is truncated or rewritten after the snapshot looks empty in it.
+	// LOCK takes no snapshot, so it goes first.
+	locked := []string{t.Name}
+	for _, other := range others {
+		if other.lockable {
+			locked = append(locked, other.quoted)
+		}
+	}
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{
+		BeginQuery: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE " + strings.Join(locked, ", ") + " IN ACCESS SHARE MODE",
+	})
+	if err != nil {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // BEGIN may have succeeded where LOCK failed
+		return nil, fmt.Errorf("begin a read of %s: %w", t.Name, err)
+	}
+	r := &Reading{tx: tx, table: t}
+	var ledger int64
+	err = tx.QueryRow(ctx, t.sql.header, backend.PID, backend.Started).Scan(append(r.targets(), &r.Top, &ledger, &r.BackendAlive)...)
+	if err != nil {
+		r.Close(ctx)
+		return nil, fmt.Errorf("read the state of %s: %w", t.Name, err)
+	}
+	if t.Ledger != 0 {
+		r.Ledger = uint64(ledger)
+	}
+	return r, nil
+}
+
+// Close ends the transaction. If it cannot, pgx closes the connection.
+func (r *Reading) Close(ctx context.Context) { _ = r.tx.Rollback(ctx) }
+
+// Events returns the lowest rows among ids.
+func (r *Reading) Events(ctx context.Context, ids idset.Set, limit int) (Page, error) {
+	if ids.Empty() {
+		return Page{}, nil
+	}
+	lo, hi := bounds(ids)
+	return readPage(func(limit int, sizeCap int64) pgx.Rows {
+		rows, _ := r.tx.Query(ctx, r.table.sql.events, lo, hi, limit, sizeCap)
+		return rows
+	}, limit, nil)
+}
+
+// Mark returns the fingerprint of the row with this id, if there is one.
+func (r *Reading) Mark(ctx context.Context, id int64) (cursor.Mark, error) {
+	page, err := r.Events(ctx, idset.Of(id), 1)
+	if len(page.Events) == 0 {
+		return cursor.Mark{}, err
+	}
+	return page.Events[0].Mark, nil
+}
+
+// Present returns the lowest ids, up to limit, that have a row.
+func (r *Reading) Present(ctx context.Context, ids idset.Set, limit int64) (idset.Set, error) {
+	return Present(ctx, r.tx, r.table, ids, limit)
+}
+
+// Present returns the lowest ids, up to limit, that have a row. It reads only the index.
+func Present(ctx context.Context, conn querier, t *Table, ids idset.Set, limit int64) (idset.Set, error) {
+	lo, hi := bounds(ids)
+	rows, _ := conn.Query(ctx, t.sql.present, lo, hi, limit)
+	ranges, err := pgx.CollectRows(rows, pgx.RowToStructByPos[idset.Range])
+	if err != nil {
+		return idset.Set{}, fmt.Errorf("list the ids of %s: %w", t.Name, err)
+	}
+	return idset.FromRanges(ranges...), nil
+}
+
+// AllPresent reports whether every one of ids has a row.
+func (r *Reading) AllPresent(ctx context.Context, ids idset.Set) (bool, error) {
+	if ids.Empty() {
+		return true, nil
+	}
+	var rows int64
+	lo, hi := bounds(ids)
+	if err := r.tx.QueryRow(ctx, r.table.sql.count, lo, hi).Scan(&rows); err != nil {
+		return false, fmt.Errorf("count the rows of %s: %w", r.table.Name, err)
+	}
+	return rows == ids.Count(), nil
+}
+
+// Pruned returns which of ids the prune records name, leaving out the records
+// that the snapshot since sees.
+func (r *Reading) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapshot) (Pruning, error) {
+	if r.table.Ledger == 0 || ids.Empty() {
+		return Pruning{}, nil
+	}
+	var records [][]int64
+	query := "SELECT " + pruneRecords(r.table, `hi >= $1 AND lo <= $2 AND pg_visible_in_snapshot(xid, nullif($3, '')::pg_snapshot) IS NOT TRUE`)
+	if err := r.tx.QueryRow(ctx, query, ids.Min(), ids.Max(), string(since)).Scan(&records); err != nil {
+		return Pruning{}, fmt.Errorf("read the prune records of %s: %w", r.table.Name, err)
+	}
+	all := pruningOf(records)
+	return Pruning{Exact: all.Exact.Intersect(ids), Spans: all.Spans.Intersect(ids)}, nil
+}

@@ -1,0 +1,93 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-feed/gapless/internal/idset"
+)
+
+// querier is a connection or a transaction.
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// statements are the reads of one table. Those that take a set of ids take it as
+// $1 and $2, and walk its ranges in order through a lateral join: unlike a
+// multirange, that uses the index.
+type statements struct {
+	events  string // $3 limit, $4 size above which a row's text is withheld
+	tail    string // as events, $5 the last known floor, $6 the previous snapshot if set up
+	present string // $3 limit
+	count   string
+	header  string // $1 and $2 identify the feed's own backend
+}
+
+const eachRange = `unnest($1::int8[], $2::int8[]) AS r(lo, hi)`
+
+func newStatements(t *Table, shape rowShape) statements {
+	inRange := fmt.Sprintf(`FROM %s t WHERE t.%s BETWEEN r.lo AND r.hi`, t.Name, t.ID)
+	firstInRange := fmt.Sprintf(`%s ORDER BY t.%s LIMIT $3`, inRange, t.ID)
+
+	events := fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
+			SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END,
+			       CASE WHEN %[3]s <= $4 THEN to_jsonb(t.*)::text END, %[4]s, %[5]s %[6]s
+		) e LIMIT $3`, eachRange, t.ID, shape.size, shape.key, shape.fingerprint, firstInRange)
+
+	issued, generation, snapshot, pruned := "NULL::int8", "0::int8", "''::text", "NULL::int8[]"
+	if t.Sequence.Readable {
+		// Unlike pg_sequences, a plain read of the sequence takes no lock that the fence would see.
+		issued = fmt.Sprintf(`(SELECT last_value - (NOT is_called)::int FROM %s)`, t.Sequence.Name)
+	}
+	if t.Ledger != 0 {
+		generation = fmt.Sprintf(`coalesce((SELECT generation FROM gapless.feeds WHERE feed = %d::oid), 0)`, t.OID)
+		snapshot = `pg_current_snapshot()::text`
+		pruned = pruneRecords(t, `xid >= pg_snapshot_xmin($6::text::pg_snapshot) AND NOT pg_visible_in_snapshot(xid, $6::text::pg_snapshot)`)
+	}
+	// The name resolves again whenever the table is dropped or renamed.
+	state := fmt.Sprintf(`%s::regclass::oid, coalesce(pg_relation_filenode(%d::oid), 0), %s, %s, %s`,
+		quoteLiteral(t.Name), t.Sequence.OID, generation, issued, snapshot)
+
+	return statements{
+		events: events,
+		// One statement, so one snapshot. The state is the row with no id.
+		tail: fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text,
+				%[1]s, (SELECT t.%[2]s::int8 FROM %[3]s t WHERE t.%[2]s >= $5::int8 ORDER BY t.%[2]s LIMIT 1), %[4]s
+			UNION ALL SELECT *, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM (%[5]s) events`, state, t.ID, t.Name, pruned, events),
+		present: fmt.Sprintf(`SELECT min(id), max(id) FROM (
+				SELECT id, id - row_number() OVER () AS island
+				FROM (SELECT id FROM %s, LATERAL (SELECT t.%s::int8 AS id %s) e LIMIT $3) ids
+			) numbered GROUP BY island`, eachRange, t.ID, firstInRange),
+		count: fmt.Sprintf(`SELECT coalesce(sum((SELECT count(*) %s)), 0)::int8 FROM %s`, inRange, eachRange),
+		header: fmt.Sprintf(`SELECT %[1]s, (SELECT max(t.%[2]s)::int8 FROM %[3]s t), %[4]s,
+				EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE backend_start = $2)`,
+			state, t.ID, t.Name, ledgerOf(fmt.Sprintf("%d::oid", t.OID))),
+	}
+}
+
+// pruneRecords is an expression for the table's prune records that meet the
+// condition, as an array of (lo, hi, exact) triples. A record whose transaction
+// lies in the future came from another cluster's dump.
+func pruneRecords(t *Table, condition string) string {
+	return fmt.Sprintf(`(SELECT array_agg(ARRAY[lo, hi, exact::int]) FROM gapless.pruned
+		WHERE feed = %d::oid AND xid < pg_snapshot_xmax(pg_current_snapshot()) AND %s)`, t.OID, condition)
+}
+
+// quoteLiteral quotes text whatever standard_conforming_strings is.
+func quoteLiteral(text string) string {
+	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
+}
+
+// bounds returns a set as the two arrays that eachRange takes.
+func bounds(ids idset.Set) (lo, hi []int64) {
+	ranges := ids.Ranges()
+	lo, hi = make([]int64, len(ranges)), make([]int64, len(ranges))
+	for i, r := range ranges {
+		lo[i], hi[i] = r.Lo, r.Hi
+	}
+	return lo, hi
+}

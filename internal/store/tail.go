@@ -1,0 +1,128 @@
+package store
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/tracker"
+)
+
+// Identity changes when a table's ids may have come to mean something else.
+type Identity struct {
+	TableOID     uint32
+	SequenceFile uint32
+	// Generation is the counter that `gapless setup` keeps; 0 without it.
+	Generation int64
+}
+
+// State is what every read reports beside its rows.
+type State struct {
+	Identity
+	// Issued is the highest id handed out, read after the snapshot was taken; nil
+	// if the sequence may not be read.
+	Issued *int64
+	// Snapshot is empty without `gapless setup`.
+	Snapshot cursor.Snapshot
+}
+
+func (s *State) targets() []any {
+	return []any{&s.TableOID, &s.SequenceFile, &s.Generation, &s.Issued, &s.Snapshot}
+}
+
+// Pruning is what prune records say.
+type Pruning struct {
+	// Exact ids were rows, and were deleted.
+	Exact idset.Set
+	// Spans are ids among which some rows were removed.
+	Spans idset.Set
+}
+
+// All returns every id that may have been pruned.
+func (p Pruning) All() idset.Set { return p.Exact.Union(p.Spans) }
+
+func pruningOf(records [][]int64) Pruning {
+	var exact, spans idset.Builder
+	for _, record := range records {
+		into := &spans
+		if record[2] != 0 {
+			into = &exact
+		}
+		into.AddRange(idset.Range{Lo: record[0], Hi: record[1]})
+	}
+	return Pruning{Exact: exact.Set(), Spans: spans.Set()}
+}
+
+// TailQuery says what a tail read is after.
+type TailQuery struct {
+	IDs   idset.Set
+	Limit int
+	// Floor is where to start looking for the lowest row. Starting at the last
+	// known one skips the index entries that pruning left behind.
+	Floor int64
+	// Since is the previous read's snapshot.
+	Since cursor.Snapshot
+}
+
+// Tail is one snapshot's answer to a TailQuery.
+type Tail struct {
+	State
+	Page
+	// Lowest is the lowest row at or above the query's floor; nil if there is none.
+	Lowest *int64
+	// Pruned is what was pruned since the query's snapshot.
+	Pruned Pruning
+}
+
+// ReadTail answers the query in one statement.
+func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail, error) {
+	var (
+		tail    Tail
+		records [][]int64
+		err     error
+	)
+	lo, hi := bounds(q.IDs)
+	query := func(limit int, sizeCap int64) pgx.Rows {
+		args := []any{lo, hi, limit, sizeCap, q.Floor}
+		if t.Ledger != 0 {
+			args = append(args, string(q.Since))
+		}
+		rows, _ := conn.Query(ctx, t.sql.tail, args...)
+		return rows
+	}
+	tail.Page, err = readPage(query, q.Limit, func(rows pgx.Rows) error {
+		const eventColumns = 6
+		targets := append(make([]any, eventColumns), tail.targets()...)
+		return rows.Scan(append(targets, &tail.Lowest, &records)...)
+	})
+	tail.Pruned = pruningOf(records)
+	return tail, err
+}
+
+// Holders lists the other transactions that may hold ids of the table: nextval
+// keeps this lock on the sequence until its top-level transaction ends. To make
+// a fence, read a committed id before this call and the rows after it, each in a
+// statement of its own.
+func Holders(ctx context.Context, conn *pgx.Conn, t *Table) ([]tracker.Holder, error) {
+	rows, _ := conn.Query(ctx, `
+		SELECT virtualtransaction, coalesce(pid, 0),
+		       coalesce((SELECT application_name FROM pg_stat_get_activity(l.pid) WHERE l.pid IS NOT NULL), '')
+		FROM pg_locks l
+		WHERE locktype = 'relation' AND database = $1 AND relation = $2 AND mode = 'RowExclusiveLock' AND granted
+		  AND pid IS DISTINCT FROM pg_backend_pid()`, t.Cluster.DatabaseOID, t.Sequence.OID)
+	holders, err := pgx.CollectRows(rows, pgx.RowToStructByPos[tracker.Holder])
+	if err != nil {
+		return nil, fmt.Errorf("list the holders of %s: %w", t.Sequence.Name, err)
+	}
+	return holders, nil
+}
+
+// NewGeneration makes every subscriber of a table that is set up reload, unless
+// the generation has already moved on from seen.
+func NewGeneration(ctx context.Context, conn *pgx.Conn, t *Table, seen int64) error {
+	_, err := conn.Exec(ctx, `SELECT gapless.new_generation($1::oid, $2)`, t.OID, seen)
+	return err
+}
