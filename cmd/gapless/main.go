@@ -1,0 +1,13 @@
+// Command gapless is a PostgreSQL sidecar that serves a gap-free feed of
+// committed events.
+package main
+
+import (
+	"os"
+
+	"github.com/gapless-feed/gapless/internal/interrupt"
+)
+
+func main() {
+	os.Exit(run(interrupt.Context(), os.Args[1:], os.Stdout, os.Stderr))
+}

@@ -1,0 +1,142 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// Scope is which settings a command takes. It ignores the others, so that one
+// file serves every command.
+type Scope int
+
+// The scopes. Each includes those before it.
+const (
+	// Database is what finds the database and its feeds.
+	Database Scope = iota
+	// Serve is everything.
+	Serve
+)
+
+// key names a setting as the file does.
+type key string
+
+const (
+	keyConfig    key = "config"
+	keyFeeds     key = "feeds"
+	keyToken     key = "token"
+	keyTokenFile key = "token_file"
+)
+
+func (k key) flag() string {
+	if k == keyFeeds {
+		return "feed"
+	}
+	return strings.ReplaceAll(string(k), "_", "-")
+}
+
+// variables lists the environment variables that set k, the strongest first.
+func (k key) variables() []string {
+	if k == keyFeeds {
+		return []string{"GAPLESS_FEED", "GAPLESS_FEEDS"}
+	}
+	return []string{"GAPLESS_" + strings.ToUpper(string(k))}
+}
+
+type shape int
+
+const (
+	oneValue shape = iota
+	onOff
+	manyValues
+)
+
+// setting ties a key to a field of one Config.
+type setting struct {
+	key   key
+	scope Scope
+	usage string // a word in back quotes names the value in --help
+	field
+}
+
+type field struct {
+	shape   shape
+	initial string
+	// set stores one value; a field of many values appends it.
+	set func(text string) error
+}
+
+// settings lists every setting, bound to c's fields.
+func settings(c *Config) []setting {
+	return []setting{
+		{"upstream", Database, "PostgreSQL, as a libpq URL or key/value `DSN`; PG* variables fill in the rest", scalar(&c.Upstream, parseDSN)},
+		{"direct", Database, "`DSN` for the sidecar's own reads, when the upstream is a pooler", scalar(&c.Direct, parseDSN)},
+		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL; repeat for more", list(&c.Feeds, parseFeed)},
+
+		{"listen", Serve, "`ADDRESS` for applications: host:port, a Unix socket's path, or off", scalar(&c.Listen, parseListen)},
+		{"http", Serve, "`ADDRESS` for subscribers, metrics and the status page", scalar(&c.HTTP, parseHostPort)},
+		{"poll", Serve, "`DURATION` between looks for writers that bypass the proxy", scalar(&c.Poll, ParseDuration)},
+		{"lease", Serve, "`DURATION` for which a silent subscriber is still waited for", scalar(&c.Lease, ParseDuration)},
+		{"wait", Serve, "hold each commit's reply for these `SUBSCRIBERS`: off, all, or a,b", scalar(&c.Wait, parseWait)},
+		{"wait_timeout", Serve, "longest `DURATION` for which a reply is held", scalar(&c.WaitTimeout, ParseDuration)},
+
+		{keyToken, Serve, "bearer `TOKEN` that HTTP requests must carry", scalar(&c.Token, parseToken)},
+		{keyTokenFile, Serve, "`FILE` that holds the token", scalar(&c.Token, ReadToken)},
+		{"insecure_http", Serve, "serve HTTP beyond loopback with no token", toggle(&c.InsecureHTTP)},
+		{"allow_origins", Serve, "web `ORIGIN` whose pages may call the HTTP API; repeat for more", list(&c.AllowOrigins, parseOrigin)},
+		{"tls_cert", Serve, "PEM certificate `FILE` that the proxy shows to applications", scalar(&c.TLSCert, parsePath)},
+		{"tls_key", Serve, "PEM key `FILE` for --tls-cert", scalar(&c.TLSKey, parsePath)},
+		{"tls_required", Serve, "refuse applications that do not use TLS", toggle(&c.TLSRequired)},
+		{"http_tls_cert", Serve, "PEM certificate `FILE` for the HTTP port", scalar(&c.HTTPTLSCert, parsePath)},
+		{"http_tls_key", Serve, "PEM key `FILE` for --http-tls-cert", scalar(&c.HTTPTLSKey, parsePath)},
+
+		{"max_connections", Serve, "refuse applications past `N` connections", scalar(&c.MaxConnections, parseCount)},
+		{"login_timeout", Serve, "longest `DURATION` of an application's login", scalar(&c.LoginTimeout, ParseDuration)},
+		{"drain_timeout", Serve, "`DURATION` that open transactions get to finish after SIGTERM", scalar(&c.DrainTimeout, ParseDuration)},
+		{"log_format", Serve, "`FORMAT` of the log: text or json", scalar(&c.LogFormat, parseLogFormat)},
+		{"log_level", Serve, "lowest `LEVEL` logged: debug, info, warn or error", scalar(&c.LogLevel, parseLogLevel)},
+	}
+}
+
+func (s Scope) settings(c *Config) []setting {
+	return slices.DeleteFunc(settings(c), func(one setting) bool { return one.scope > s })
+}
+
+// AddFlags defines --config and the scope's flags, for Load to read.
+func (s Scope) AddFlags(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.String(keyConfig.flag(), "", "YAML `FILE` of settings")
+	for _, one := range s.settings(new(Default())) {
+		switch one.shape {
+		case oneValue:
+			flags.String(one.key.flag(), one.initial, one.usage)
+		case onOff:
+			flags.Bool(one.key.flag(), false, one.usage)
+		case manyValues:
+			flags.StringArray(one.key.flag(), nil, one.usage)
+		}
+	}
+}
+
+func scalar[T any](target *T, parse func(string) (T, error)) field {
+	return field{initial: strings.ToLower(fmt.Sprint(*target)), set: func(text string) (err error) {
+		*target, err = parse(text)
+		return err
+	}}
+}
+
+func toggle(target *bool) field {
+	f := scalar(target, parseBool)
+	f.shape = onOff
+	return f
+}
+
+func list[T any](target *[]T, parse func(string) (T, error)) field {
+	return field{shape: manyValues, set: func(text string) error {
+		item, err := parse(text)
+		*target = append(*target, item)
+		return err
+	}}
+}
