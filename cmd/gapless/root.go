@@ -34,6 +34,8 @@ Exit status: 0 success, 1 failure, 2 wrong usage.`,
 	root.SetVersionTemplate(versionLine())
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
+		newTailCommand(),
+		newWaitCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gapless-feed/gapless/client"
+	"github.com/gapless-feed/gapless/internal/api"
+)
+
+const tailBufferBytes = 64 << 10
+
+// tail prints a feed.
+type tail struct {
+	from, subscriber string
+	file             cursorFile
+	out              io.Writer
+}
+
+func newTailCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "tail FEED",
+		Short: "Print a feed's events, one a line, as JSON",
+		Long: `Print a feed's events, one a line, as JSON, until interrupted. It waits out
+restarts of the sidecar and the database, and moves between sidecars if --url
+lists several, separated by commas.
+
+With --cursor-file it resumes where it stopped. The file is replaced after each
+batch is printed, so a kill repeats at most 1,000 events and skips none.
+If events that it needs were pruned, it exits 1 and says what to do.`,
+		Example: `  gapless tail events
+  gapless tail events --from now | jq .row
+  gapless tail events --cursor-file events.cursor >> events.ndjson`,
+		Args: oneFeed,
+	}
+	var t tail
+	sidecar := addRemoteFlags(cmd)
+	cmd.Flags().StringVar(&t.from, "from", api.CursorOldest, "where to `start` if no cursor is saved: oldest, now or a cursor")
+	cmd.Flags().StringVar(&t.file.path, "cursor-file", "", "resume from this `file`, and keep it up to date")
+	cmd.Flags().StringVar(&t.subscriber, "subscriber", "", "take this `name`, so that writers can wait for the output")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		sidecars, err := sidecar.connect(cmd)
+		if err != nil {
+			return err
+		}
+		// A reader that goes away must not kill us before we have given up the lease.
+		signal.Ignore(syscall.SIGPIPE)
+		t.out = cmd.OutOrStdout()
+		return t.explain(t.run(cmd.Context(), sidecars, args[0]))
+	}
+	return cmd
+}
+
+func (t *tail) options() (options client.Options, err error) {
+	options = client.Options{Name: t.subscriber, FromNow: t.from == api.CursorNow}
+	if t.from != api.CursorOldest && t.from != api.CursorNow {
+		if options.From, err = client.ParseCursor(t.from); err != nil || options.From.IsZero() {
+			return options, usagef("--from is oldest, now, or a cursor exactly as an answer gave it")
+		}
+	}
+	if t.file.path == "" {
+		return options, nil
+	}
+	options.Limit = api.DefaultLimit
+	if err = t.file.open(); !t.file.saved.IsZero() {
+		options.From = t.file.saved
+	}
+	return options, err
+}
+
+func (t *tail) run(ctx context.Context, sidecars *client.Client, feed string) error {
+	options, err := t.options()
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	subscription, err := sidecars.Subscribe(feed, client.Handler{Apply: func(_ context.Context, batch client.Batch) error {
+		err := t.deliver(batch)
+		if err != nil {
+			stop(err) // part of the batch may be out, so a retry would repeat it
+		}
+		return err
+	}}, options)
+	if err != nil {
+		return usageError{err}
+	}
+	return subscription.Run(ctx)
+}
+
+// deliver prints the batch, and only then saves its cursor.
+func (t *tail) deliver(batch client.Batch) error {
+	if err := t.print(batch.Events); err != nil {
+		return fmt.Errorf("cannot write the output: %w", err)
+	}
+	if t.file.path == "" {
+		return nil
+	}
+	return t.file.save(batch.Cursor)
+}
+
+func (t *tail) print(events []client.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	lines := bufio.NewWriterSize(t.out, tailBufferBytes)
+	for _, event := range events {
+		line := fmt.Appendf(lines.AvailableBuffer(), "{\"id\":%d,\"row\":%s}\n", event.ID, event.Row)
+		if len(line) > lines.Available() {
+			_ = lines.Flush() // so that each write is whole lines; an error stays for the last Flush
+		}
+		_, _ = lines.Write(line)
+	}
+	if err := lines.Flush(); err != nil {
+		return err
+	}
+	// The cursor reaches the disk, so the events must get there first.
+	if file, ok := t.out.(*os.File); ok && t.file.path != "" {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return file.Sync()
+		}
+	}
+	return nil
+}
+
+// explain turns the reason that the subscription ended into the command's result.
+func (t *tail) explain(err error) error {
+	restart := "run tail again"
+	if t.file.path != "" {
+		restart = "delete " + t.file.path + " and " + restart
+	}
+	switch {
+	case errors.Is(err, context.Canceled), errors.Is(err, syscall.EPIPE):
+		return nil
+	case errors.Is(err, client.ErrSnapshotRequired), errors.Is(err, client.ErrCursorAhead):
+		return fmt.Errorf("%w\nThe feed cannot go on from what was printed. Reload whatever was built from it, then %s, "+
+			"with --from oldest, now, or the cursor of a /snapshot", err, restart)
+	}
+	return err
+}
