@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,7 +18,7 @@ import (
 // parseYAML returns the root of the text's one document, or nil if it is empty.
 func parseYAML(source string) (*yaml.Node, error) {
 	var root *yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(source)); ; {
+	for decoder := yaml.NewDecoder(strings.NewReader(tidy(source))); ; {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		switch {
@@ -34,13 +35,25 @@ func parseYAML(source string) (*yaml.Node, error) {
 	}
 }
 
+var (
+	codeFence = regexp.MustCompile("(?m)^```\\w* *$")
+	// lineStart is a line's indentation, dash and key, with the space after them.
+	lineStart = regexp.MustCompile(`(?m)^[-\t \x{a0}]*([\w-]+:[\t \x{a0}]*)?`)
+)
+
+// tidy undoes what editors and web pages do to YAML, and keeps its line numbers.
+func tidy(source string) string {
+	source = codeFence.ReplaceAllString(source, "")
+	return lineStart.ReplaceAllStringFunc(source, strings.NewReplacer("\t", "  ", "\u00a0", " ").Replace)
+}
+
 func syntaxError(err error) error {
 	reason := strings.TrimPrefix(err.Error(), "yaml: ")
 	if strings.HasPrefix(reason, "unknown anchor") {
 		// The message would repeat the value, which may be a secret.
 		reason = "a value starts with * but names no anchor"
 	}
-	return fmt.Errorf("%s; indent with spaces, put a space after each key's colon, and put odd values in single quotes", reason)
+	return fmt.Errorf("%s; line up the keys, put a space after each one's colon, and put odd values in single quotes", reason)
 }
 
 func faultAt(node *yaml.Node, err error) error { return fmt.Errorf("line %d: %w", node.Line, err) }
@@ -102,6 +115,9 @@ func (e entry) text() (string, error) {
 	}
 	if e.value.Anchor != "" && e.value.Value == "" || !strings.HasPrefix(e.value.ShortTag(), "!!") {
 		return "", faultAt(e.value, fmt.Errorf("%s starts with a character that YAML drops; put it in single quotes", e.key))
+	}
+	if e.value.Style == 0 && strings.IndexAny(e.value.Value, "“”‘’") == 0 {
+		return "", faultAt(e.value, fmt.Errorf("%s is in curly quotes; use straight ones", e.key))
 	}
 	return text(e.value), nil
 }

@@ -1,0 +1,69 @@
+# Settings for gapless serve, check, setup and prune:
+#
+#     gapless serve --config config.yaml
+#
+# Keys are named as the flags are. Flags beat GAPLESS_* variables, which beat
+# this file. Durations need a unit: 100ms, 5s, 1m. A key that is commented out
+# shows its default, or an example if it has none.
+
+# PostgreSQL, as a libpq URL or key/value string. Its address and TLS settings
+# serve the relay. Its user and database serve only the sidecar's own reads:
+# applications log in as themselves. Keep the password in ~/.pgpass or PGPASSWORD.
+upstream: postgres://postgres@127.0.0.1:5432/postgres
+
+# Where the sidecar's own reads go when the upstream is a pooler.
+# direct: postgres://gapless@db.internal:5432/shop
+
+# The event tables, written as in SQL. A name that needs double quotes needs
+# single ones around them: '"Events"'.
+feeds:
+  - table: events
+  # - table: stock_events
+  #   name: stock                    # in URLs; default: the table
+  #   id: id                         # default: the primary key or serial column
+  #   key: item                      # what pack=true groups by
+  #   time: created_at               # what prune --older-than reads
+  #   fingerprint: [id, created_at]  # columns that never change; default: all
+  #   snapshot: [stock]              # what /snapshot streams; default: the table
+
+# Where applications connect: host:port, a Unix socket's path, or off.
+listen: 127.0.0.1:6432
+
+# Where subscribers, Prometheus and browsers connect. Beyond loopback it needs a
+# token, or insecure_http.
+http: 127.0.0.1:8432
+
+# How often to look for writers that bypass the proxy.
+poll: 100ms
+
+# Hold each commit's reply until these subscribers have it: off, all, or a,b.
+wait: "off"
+wait_timeout: 5s
+
+# How long a silent subscriber is still waited for.
+lease: 10s
+
+# The bearer token of the HTTP API: the file that holds it, or the token itself.
+# token_file: /etc/gapless/token
+# token: 'a long random string'
+# insecure_http: false
+
+# Web pages that may call the HTTP API from a browser.
+# allow_origins: [https://app.example.com]
+
+# TLS for applications, and for the HTTP port. SIGHUP rereads the files.
+# tls_cert: /etc/gapless/server.crt
+# tls_key: /etc/gapless/server.key
+# tls_required: false
+# http_tls_cert: /etc/gapless/server.crt
+# http_tls_key: /etc/gapless/server.key
+
+# max_connections: 10000
+# login_timeout: 1m
+
+# How long open transactions get to finish after SIGTERM.
+# drain_timeout: 25s
+
+# text or json; debug, info, warn or error.
+# log_format: text
+# log_level: info
