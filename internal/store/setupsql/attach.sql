@@ -1,6 +1,7 @@
 -- Makes the insert trigger's function for id columns of one name. Its queries
--- name the column, so their plans are cached. It runs with the caller's rights
--- and qualifies every name, since a SET clause would cost more than its body.
+-- name the column, so their plans are cached. It runs with the caller's rights,
+-- and a SET clause would cost more than its body; every call in it matches a
+-- built-in's types exactly, so no user's overload is a better fit.
 CREATE OR REPLACE FUNCTION gapless.make_notifier(id name) RETURNS regproc
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -8,25 +9,33 @@ DECLARE
 BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS %L', notifier, format($body$
 DECLARE
-    ids pg_catalog.text;
+    query text;
+    ids text;
 BEGIN
+    -- A notice costs a write to the socket, and is needless if the client's own
+    -- statement is INSERT INTO this table ... RETURNING the id. The clock keeps a
+    -- long script from being copied once for each of its inserts.
+    IF pg_trigger_depth() = 1 AND clock_timestamp() < statement_timestamp() + interval '10 ms' THEN
+        query := rtrim(translate(lower(current_query() COLLATE "C"), E'(\n"', '  '), '; ');
+        IF split_part(query, ' returning ', -1) IN (%2$L, '*', lower(TG_TABLE_NAME::text) || '.' || %2$L)
+            AND starts_with(query, 'insert into ') AND strpos(query, ';') = 0
+            AND split_part(split_part(query, ' ', 3), '.', -1) = lower(TG_TABLE_NAME::text)
+        THEN
+            RETURN NULL;
+        END IF;
+    END IF;
     BEGIN
         SELECT n.%1$I INTO STRICT ids FROM gapless_new n;
     EXCEPTION
     WHEN too_many_rows THEN
         BEGIN
-            SELECT CASE
-                WHEN pg_catalog.length(pg_catalog.string_agg(shown, ',')) OPERATOR(pg_catalog.<=) 8000
-                THEN pg_catalog.string_agg(shown, ',')
-                ELSE pg_catalog.concat(pg_catalog.min(lo), '-', pg_catalog.max(hi)) END
+            SELECT CASE WHEN length(string_agg(shown, ',')) <= 8000 THEN string_agg(shown, ',')
+                ELSE min(lo)::text || '-' || max(hi)::text END
             INTO ids
             FROM (
-                SELECT pg_catalog.min(id), pg_catalog.max(id), CASE
-                    WHEN pg_catalog.min(id) OPERATOR(pg_catalog.=) pg_catalog.max(id) THEN pg_catalog.concat(pg_catalog.min(id))
-                    ELSE pg_catalog.concat(pg_catalog.min(id), '-', pg_catalog.max(id)) END
+                SELECT min(id), max(id), min(id)::text || coalesce('-' || nullif(max(id), min(id))::text, '')
                 FROM (
-                    SELECT n.%1$I::bigint, n.%1$I::bigint OPERATOR(pg_catalog.-) pg_catalog.dense_rank() OVER (ORDER BY n.%1$I)
-                    FROM gapless_new n
+                    SELECT n.%1$I::bigint, n.%1$I::bigint - dense_rank() OVER (ORDER BY n.%1$I) FROM gapless_new n
                 ) ranked (id, run)
                 GROUP BY run ORDER BY run
             ) runs (lo, hi, shown);
@@ -37,10 +46,12 @@ BEGIN
         -- No row, or the column has changed. A hint is never worth a failed insert.
         RETURN NULL;
     END;
-    RAISE INFO 'gapless 1 %% %%', TG_RELID, ids USING ERRCODE = 'GL001';
+    IF ids IS NOT NULL THEN
+        RAISE INFO 'gapless 1 %% %%', TG_RELID, ids USING ERRCODE = 'GL001';
+    END IF;
     RETURN NULL;
 END
-$body$, id));
+$body$, id, lower(id::text)));
     -- Whoever installed the schema must be able to repeat this.
     EXECUTE format('ALTER FUNCTION %s() OWNER TO %s', notifier,
         (SELECT relowner::regrole FROM pg_class WHERE oid = 'gapless.version'::regclass));
