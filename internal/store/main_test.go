@@ -1,0 +1,9 @@
+package store_test
+
+import (
+	"testing"
+
+	"github.com/gapless-feed/gapless/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }

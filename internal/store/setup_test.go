@@ -1,0 +1,145 @@
+package store_test
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/store"
+)
+
+const triggerRows = `SELECT string_agg(format('%s/%s/%s', oid, xmin, tgenabled), ' ' ORDER BY oid) FROM pg_trigger WHERE tgrelid IN ('events'::regclass, 'low'::regclass)`
+
+func TestSetupRepeatedAddsOnlyWhatIsMissing(t *testing.T) {
+	t.Parallel()
+	in := install(t, partitionedEvents)
+	before := pgtest.Value[string](t, in.conn, triggerRows)
+	in.exec(`CREATE TABLE later PARTITION OF events DEFAULT; ALTER TABLE high DISABLE TRIGGER gapless_deleted`)
+	in.setUp()
+	in.want(triggerRows, before)
+	in.exec(`INSERT INTO events VALUES (7), (200); DELETE FROM later; DELETE FROM high`)
+	in.wantRecords("events 7-7", "events 200-200")
+	in.want(`SELECT generation FROM gapless.feeds`, "0")
+}
+
+func TestSetupRepeatedNeedsNoLockOnTheTable(t *testing.T) {
+	t.Parallel()
+	in := install(t, plainEvents)
+	pgtest.Exec(t, in.Connect(t), `BEGIN;`+tenEvents+`DELETE FROM events`)
+	in.setUp()
+}
+
+func TestSetupOfAnotherIDColumnStartsAGeneration(t *testing.T) {
+	t.Parallel()
+	in := install(t, plainEvents+tenEvents)
+	in.exec(`ALTER TABLE events RENAME id TO n`)
+	pgtest.Must(t, store.SetupScript(0, store.SetupTarget{Table: "public.events", ID: "n"}).Run(t.Context(), in.conn))
+	in.want(`SELECT generation FROM gapless.feeds`, "0")
+	in.exec(`ALTER TABLE events ADD id bigint GENERATED ALWAYS AS IDENTITY (START 101)`)
+	in.setUp()
+	in.want(`SELECT generation FROM gapless.feeds`, "1")
+	in.exec(`DELETE FROM events`)
+	in.wantRecords("events 101-110")
+}
+
+func TestSetupFromManyPlacesAtOnce(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Database(t)
+	db.Exec(t, partitionedEvents+`ALTER DATABASE `+db.Name+` SET default_transaction_isolation = serializable`)
+	var runs errgroup.Group
+	start := make(chan struct{})
+	for range 6 {
+		conn := db.Connect(t)
+		runs.Go(func() error {
+			<-start
+			return store.SetupScript(0, eventsTarget).Run(t.Context(), conn)
+		})
+	}
+	close(start)
+	pgtest.Must(t, runs.Wait())
+	if n := pgtest.Value[int](t, db.Connect(t), `SELECT count(*) FROM pg_trigger`); n != 9 {
+		t.Fatalf("got %d triggers, want 9", n)
+	}
+}
+
+func TestSetupGivesUpOnABusyTable(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Database(t)
+	in := installation{DB: db, t: t, conn: db.Connect(t)}
+	in.exec(plainEvents)
+	pgtest.Exec(t, db.Connect(t), `BEGIN;`+tenEvents)
+	if err := store.SetupScript(time.Microsecond, eventsTarget).Run(t.Context(), in.conn); !errors.Is(err, store.ErrBusy) {
+		t.Fatalf("got %v, want ErrBusy", err)
+	}
+	in.want(`to_regnamespace('gapless') IS NULL`, "true")
+}
+
+func TestSetupRefusals(t *testing.T) {
+	t.Parallel()
+	in := install(t, partitionedEvents+`CREATE TABLE parent (id serial); CREATE TABLE child () INHERITS (parent)`)
+	refused := func(script store.Script, want string) {
+		t.Helper()
+		if err := script.Run(t.Context(), in.conn); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	refused(store.SetupScript(0, store.SetupTarget{Table: "public.low", ID: "id"}), "set up its root table, public.events")
+	refused(store.SetupScript(0, store.SetupTarget{Table: "public.parent", ID: "id"}), "table inheritance")
+	in.exec(`UPDATE gapless.version SET version = 2`)
+	refused(store.SetupScript(0, eventsTarget), "has version 2")
+	refused(store.RemoveScript(0, "public.events"), "use a newer gapless")
+}
+
+func TestRemoveTakesOnlyItsFeedsAndThenTheSchema(t *testing.T) {
+	t.Parallel()
+	in := install(t, partitionedEvents+tenEvents+`CREATE TABLE other (id serial); CREATE TABLE doomed (id serial)`)
+	more := store.SetupScript(0, store.SetupTarget{Table: "public.other", ID: "id"}, store.SetupTarget{Table: "public.doomed", ID: "id"})
+	pgtest.Must(t, more.Run(t.Context(), in.conn))
+	in.exec(`DELETE FROM events; ALTER TABLE events DETACH PARTITION low; DROP TABLE doomed; INSERT INTO other DEFAULT VALUES; DELETE FROM other`)
+
+	pgtest.Must(t, store.RemoveScript(0, "public.events").Run(t.Context(), in.conn))
+	in.want(`SELECT string_agg(tgrelid::regclass::text, ' ') FROM pg_trigger`, "other other other")
+	in.wantRecords("other 1-1")
+	for range 2 {
+		pgtest.Must(t, store.RemoveScript(0, "public.other").Run(t.Context(), in.conn))
+		in.want(`SELECT (count(*), to_regnamespace('gapless')) FROM pg_trigger`, "(0,)")
+	}
+}
+
+func TestRemoveSparesOthersObjectsInTheSchema(t *testing.T) {
+	t.Parallel()
+	in := install(t, plainEvents+`CREATE SCHEMA gapless; CREATE TABLE gapless.mine ()`)
+	pgtest.Must(t, store.RemoveScript(0, "public.events").Run(t.Context(), in.conn))
+	in.want(`SELECT string_agg(relname, ' ') FROM pg_class WHERE relnamespace = 'gapless'::regnamespace`, "mine")
+}
+
+// schemaShape lists what sidecars, triggers and dumps of other releases rely on.
+const schemaShape = `
+	SELECT format('%s.%s %s%s%s', attrelid::regclass, attname, atttypid::regtype,
+		CASE WHEN attnotnull THEN ' not null' END, ' default ' || pg_get_expr(adbin, adrelid))
+	FROM pg_attribute JOIN pg_class c ON c.oid = attrelid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+	WHERE relnamespace = 'gapless'::regnamespace AND relkind IN ('r', 'S') AND attnum > 0
+	UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'gapless'
+	UNION ALL SELECT format('%s(%s)%s%s', oid::regproc, pg_get_function_arguments(oid), ' returns ' || pg_get_function_result(oid),
+		CASE WHEN prosecdef THEN ' security definer' END)
+	FROM pg_proc WHERE pronamespace = 'gapless'::regnamespace
+	UNION ALL SELECT format('%s; enabled %s', pg_get_triggerdef(oid), tgenabled) FROM pg_trigger
+	UNION ALL SELECT 'version ' || version FROM gapless.version`
+
+// The golden file never changes. A different shape is version 2, with a migration.
+func TestSetupSchemaVersion1(t *testing.T) {
+	t.Parallel()
+	in := install(t, plainEvents)
+	got := pgtest.Column[string](t, in.conn, `SELECT line FROM (`+schemaShape+`) shape (line) ORDER BY line COLLATE "C"`)
+	golden, err := os.ReadFile("testdata/setup_v1.golden")
+	pgtest.Must(t, err)
+	if diff := cmp.Diff(strings.Split(strings.TrimSpace(string(golden)), "\n"), got); diff != "" {
+		t.Fatalf("the schema differs from version 1 (-want +got):\n%s", diff)
+	}
+}
