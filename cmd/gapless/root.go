@@ -35,6 +35,7 @@ Exit status: 0 success, 1 failure, 2 wrong usage.`,
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
 		newTailCommand(),
+		newStatusCommand(),
 		newWaitCommand(),
 		newVersionCommand(),
 	)
