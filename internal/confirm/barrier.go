@@ -1,0 +1,152 @@
+package confirm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+)
+
+const (
+	// readRetry is the pause before a wait tries again a feed that is not live.
+	readRetry = 50 * time.Millisecond
+	// namesShown bounds the names in an error's text. Its Missing has them all.
+	namesShown = 20
+)
+
+// Wait returns the subscribers of a feed that have applied all that had
+// committed before the call, once the whole audience has. Errors are *api.Error.
+func (h *Hub) Wait(ctx context.Context, feedName string, audience api.Audience) ([]string, error) {
+	_, table, err := h.find(feedName)
+	if err != nil {
+		return nil, err
+	}
+	w, err := h.wait(ctx, scope{table, audience.Names})
+	if err != nil {
+		return nil, err
+	}
+	return namesOf(w.confirmed), nil
+}
+
+// WaitEverywhere is Wait on every feed of every sidecar of the database. A name
+// need only be known on one of them.
+func (h *Hub) WaitEverywhere(ctx context.Context, audience api.Audience) error {
+	if audience.Off() {
+		return nil
+	}
+	_, err := h.wait(ctx, scope{names: audience.Names})
+	return err
+}
+
+func (h *Hub) wait(ctx context.Context, about scope) (*wait, error) {
+	if len(about.names) == 0 {
+		about.names = nil
+	}
+	var w *wait
+	h.with(func(n *node, now time.Time) { w = n.begin(now, about) })
+	readErr := h.drive(ctx, w)
+
+	var err error
+	result := outcomeConfirmed
+	h.with(func(n *node, now time.Time) {
+		switch {
+		case !w.done:
+			result, err = n.unfinished(now, w, ctx.Err(), readErr)
+			n.finish(w, nil)
+		case w.hopeless != nil:
+			result, err = outcomeCannotComplete, &api.Error{
+				Code: api.CodeCannotComplete, Missing: w.hopeless,
+				Message: "cannot wait for " + list(w.hopeless) + ": unknown, out of lease or reloading; /v1/status lists the subscribers",
+			}
+		}
+	})
+	h.metrics.waited(result, time.Since(w.began))
+	return w, err
+}
+
+// drive reads the tails that the wait asks for, until it is done or ctx ends. It
+// returns the error of the last read.
+func (h *Hub) drive(ctx context.Context, w *wait) (readErr error) {
+	for ctx.Err() == nil {
+		var done bool
+		var feeds []Feed
+		h.with(func(*node, time.Time) { done, feeds = w.done, w.unread() })
+		switch {
+		case done:
+			return nil
+		case len(feeds) == 0:
+			select {
+			case <-w.changed:
+			case <-ctx.Done():
+			}
+		default:
+			if err := h.read(ctx, w, feeds); ctx.Err() == nil {
+				if readErr = err; err != nil {
+					sleep(ctx, readRetry)
+				}
+			}
+		}
+	}
+	return readErr
+}
+
+// read reads the feeds' tails at the same time.
+func (h *Hub) read(ctx context.Context, w *wait, feeds []Feed) error {
+	if len(feeds) > 1 {
+		rest := make(chan error, 1)
+		go func() { rest <- h.read(ctx, w, feeds[1:]) }()
+		return errors.Join(h.read(ctx, w, feeds[:1]), <-rest)
+	}
+	target, err := feeds[0].Barrier(ctx)
+	if err == nil {
+		h.with(func(n *node, now time.Time) { n.reached(now, w, feeds[0], target) })
+	}
+	return err
+}
+
+// unfinished explains a wait that its caller gave up on.
+func (n *node) unfinished(now time.Time, w *wait, cause, readErr error) (outcome, *api.Error) {
+	result, text := outcomeTimeout, "timed out"
+	if errors.Is(cause, context.Canceled) {
+		result, text = outcomeCancelled, "cancelled while"
+	}
+	missing := namesOf(w.pending)
+	if len(missing) == 0 && !w.gathered {
+		missing = w.names
+	}
+	if len(missing) > 0 {
+		text += " waiting for " + list(missing)
+	} else {
+		text += " waiting for subscribers"
+	}
+	switch s := n.session; {
+	case s == nil || !n.current(w):
+		text += ": this sidecar cannot hear the others through the database"
+	case !w.gathered:
+		text += fmt.Sprintf(": a cache that this sidecar has not heard of may hold a lease from before it connected, for %v more",
+			max(s.completeAt().Sub(now), 0).Round(100*time.Millisecond))
+	case readErr != nil:
+		text += ": " + strings.ReplaceAll(readErr.Error(), "\n", "; ")
+	}
+	return result, &api.Error{Code: api.CodeWaitTimeout, Message: text, Missing: missing}
+}
+
+func namesOf(seats map[seat]struct{}) []string {
+	names := make([]string, 0, len(seats))
+	for st := range seats {
+		names = append(names, st.Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func list(names []string) string {
+	if len(names) > namesShown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:namesShown], ", "), len(names)-namesShown)
+	}
+	return strings.Join(names, ", ")
+}

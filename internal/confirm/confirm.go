@@ -1,0 +1,81 @@
+// Package confirm keeps track of named subscribers and their leases, and lets a
+// writer wait until they have applied its commit, on this sidecar and all others.
+//
+// The invariant: once a wait has passed, no cache whose lease is still running
+// lacks what had committed before the wait began.
+//
+// PostgreSQL delivers NOTIFYs to all listeners in one order. Sidecars use that as
+// a shared log, from which each builds the same roster of who may hold a lease.
+// A node is the protocol: it is told the time and does no I/O. A Hub drives one.
+// docs/waits.md explains the protocol.
+//
+// This package is not a supported Go API.
+package confirm
+
+import (
+	"context"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
+)
+
+// MaxSubscribers is the most named subscribers that one sidecar serves.
+const MaxSubscribers = 10_000
+
+// Feed is what a Hub needs of a feed. Values must be comparable. All methods but
+// Barrier are called under the Hub's lock: they must not block or call the Hub.
+type Feed interface {
+	Name() string
+	// Key is the same on every sidecar for one table; "" until the table is found.
+	Key() string
+	// Wake asks for a tail read soon.
+	Wake()
+	// Barrier returns the position after a tail read begun after the call.
+	Barrier(ctx context.Context) (cursor.Position, error)
+	// Position returns the latest position, with no read.
+	Position() cursor.Position
+	// Lacks counts the ids that had committed at target and that ack does not
+	// hold. It is huge if ack is not known to be of the feed's present history.
+	Lacks(ack cursor.Cursor, target cursor.Position) int64
+}
+
+// Member is one process that subscribes under a name.
+type Member struct{ Name, Instance string }
+
+// Grant is the answer to a renewal.
+type Grant struct {
+	// Lease is 0 if none was granted. A subscriber that is granted one has already
+	// acknowledged every commit that a wait has passed for.
+	Lease time.Duration
+	// Joined says that the subscriber had no lease, so it is waiting for the answer.
+	Joined bool
+}
+
+// seat is a member's subscription to a table, as all sidecars know it.
+type seat struct {
+	table string
+	Member
+}
+
+// lookback is how old a node's view of the log may be when a wait begins. In
+// return, a join lets that long pass before the tail read that the subscriber
+// must catch up with. So a wait knows of a join, or that read sees its commit,
+// and a busy writer need not pay for a NOTIFY at every commit.
+const (
+	lookback  = 10 * time.Millisecond
+	joinDelay = lookback + lookback/10 // clocks differ a little in rate
+)
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}

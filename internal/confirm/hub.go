@@ -1,0 +1,245 @@
+package confirm
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
+)
+
+// joinPatience bounds how long a request is held up for the sake of a join. Past
+// it the request gets its events with no lease.
+const joinPatience = time.Second
+
+// Options configure a Hub.
+type Options struct {
+	// Connect opens a direct connection to the feeds' database. The Hub takes it over.
+	Connect func(context.Context) (*pgx.Conn, error)
+	Lease   time.Duration
+	// Logger and Metrics may be nil.
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Hub is a sidecar's subscribers and waits. It is safe for concurrent use.
+type Hub struct {
+	connect func(context.Context) (*pgx.Conn, error)
+	log     *slog.Logger
+	metrics *metrics
+
+	feeds atomic.Pointer[[]Feed]
+	// accompanied says that another sidecar listens; written, that it has yet to be
+	// told of a write. The proxy's path touches nothing else.
+	accompanied, written atomic.Bool
+	// kick tells Run that there may be something to send.
+	kick chan struct{}
+
+	// mu is taken before any lock of a feed.
+	mu   sync.Mutex
+	node *node
+	// asked is the waits of other sidecars that Run has yet to start.
+	asked []*wait
+	// progress, if not nil, is closed when the node next hears or connects.
+	progress chan struct{}
+	// downSince is when the Hub last lost its connection.
+	downSince time.Time
+}
+
+// New returns a Hub. It grants no lease and passes no wait until Run has connected.
+func New(o Options) *Hub {
+	h := &Hub{connect: o.Connect, log: o.Logger, kick: make(chan struct{}, 1), downSince: time.Now()}
+	if h.log == nil {
+		h.log = slog.New(slog.DiscardHandler)
+	}
+	h.node = newNode(h, o.Lease)
+	h.SetFeeds(nil)
+	h.metrics = newMetrics(o.Metrics, h)
+	return h
+}
+
+// SetFeeds says which feeds the sidecar serves. The Hub keeps the slice.
+func (h *Hub) SetFeeds(feeds []Feed) { h.feeds.Store(&feeds) }
+
+func (h *Hub) wakeFeeds() {
+	for _, feed := range *h.feeds.Load() {
+		feed.Wake()
+	}
+}
+
+func (h *Hub) serve(w *wait) { h.asked = append(h.asked, w) }
+
+// find returns the feed of that name and its table.
+func (h *Hub) find(name string) (Feed, string, error) {
+	for _, feed := range *h.feeds.Load() {
+		if feed.Name() != name {
+			continue
+		}
+		if table := feed.Key(); table != "" {
+			return feed, table, nil
+		}
+		return nil, "", api.Errorf(api.CodeUnavailable, "the table of feed %q has not been found yet; see /v1/status, and retry", name)
+	}
+	return nil, "", api.Errorf(api.CodeUnknownFeed, "there is no feed %q; /v1/status lists the feeds", name)
+}
+
+// with runs f on the node, and has Run send what f gave it to say.
+func (h *Hub) with(f func(n *node, now time.Time)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	f(h.node, time.Now())
+	if s := h.node.session; s != nil && s.ready() {
+		h.nudge()
+	}
+}
+
+func (h *Hub) nudge() {
+	select {
+	case h.kick <- struct{}{}:
+	default:
+	}
+}
+
+// Wrote wakes the other sidecars after a write. It never blocks.
+func (h *Hub) Wrote() {
+	if h.accompanied.Load() && !h.written.Swap(true) {
+		h.nudge()
+	}
+}
+
+// Renew acknowledges a cursor, which the feed has checked, and joins or renews
+// the member's lease. It is called before the request's read.
+func (h *Hub) Renew(ctx context.Context, feedName string, m Member, ack cursor.Cursor) (Grant, error) {
+	if err := m.check(); err != nil {
+		return Grant{}, err
+	}
+	feed, table, err := h.find(feedName)
+	if err != nil {
+		return Grant{}, err
+	}
+	if err := ctx.Err(); err != nil {
+		return Grant{}, err // it may have left since it sent this
+	}
+	h.await(ctx, func(n *node, now time.Time) bool { return n.session != nil || now.Sub(h.downSince) > joinPatience })
+
+	var sub *subscriber
+	var grant Grant
+	var joining bool
+	h.with(func(n *node, now time.Time) {
+		if sub, err = n.renew(now, feed, seat{table, m}, ack); err == nil {
+			grant, joining = n.grant(now, sub), sub.stage == announced || sub.stage == counted
+		}
+	})
+	if !joining {
+		return grant, err
+	}
+	err = h.join(ctx, feed, sub)
+	h.with(func(n *node, now time.Time) {
+		if err != nil {
+			sub.grace = time.Time{}
+		} else {
+			grant = Grant{Lease: n.grant(now, sub).Lease, Joined: true}
+		}
+	})
+	return grant, err
+}
+
+func (m Member) check() error {
+	if err := api.CheckName(m.Name); err != nil {
+		return api.Errorf(api.CodeBadRequest, "%v", err)
+	}
+	if len(m.Instance) > api.MaxNameBytes {
+		return api.Errorf(api.CodeBadRequest, "an instance has at most %d bytes, not %d", api.MaxNameBytes, len(m.Instance))
+	}
+	return nil
+}
+
+// join takes an announced subscriber as far towards a lease as it can go.
+func (h *Hub) join(ctx context.Context, feed Feed, sub *subscriber) error {
+	var epoch uint64
+	var readAt time.Time
+	h.await(ctx, func(*node, time.Time) bool {
+		if sub.stage == counted {
+			epoch, readAt = sub.epoch, sub.countedAt.Add(joinDelay)
+		}
+		return sub.stage != announced
+	})
+	if readAt.IsZero() || !sleep(ctx, time.Until(readAt)) {
+		return ctx.Err()
+	}
+	floor, err := feed.Barrier(ctx)
+	if err == nil {
+		h.with(func(*node, time.Time) { sub.admit(epoch, floor) })
+	}
+	return err
+}
+
+// await returns once the node meets the condition, or after joinPatience.
+func (h *Hub) await(ctx context.Context, met func(*node, time.Time) bool) {
+	var patience <-chan time.Time
+	for {
+		var progress chan struct{}
+		h.with(func(n *node, now time.Time) {
+			if met(n, now) {
+				return
+			}
+			if h.progress == nil {
+				h.progress = make(chan struct{})
+			}
+			progress = h.progress
+		})
+		if progress == nil {
+			return
+		}
+		if patience == nil {
+			patience = time.After(joinPatience)
+		}
+		select {
+		case <-progress:
+		case <-patience:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// progressed resumes those in await. The caller holds mu.
+func (h *Hub) progressed() {
+	if h.progress != nil {
+		close(h.progress)
+		h.progress = nil
+	}
+}
+
+// Reloading notes that the member must load its state afresh. Waits that name it
+// fail at once; a wait for all goes on until it leaves or its lease ends.
+func (h *Hub) Reloading(feedName string, m Member) {
+	if _, table, err := h.find(feedName); err == nil {
+		h.with(func(n *node, now time.Time) { n.reload(now, seat{table, m}) })
+	}
+}
+
+// Leave ends the member's lease, on any sidecar. With no instance, it ends those
+// of every instance of the name.
+func (h *Hub) Leave(feedName string, m Member) {
+	if _, table, err := h.find(feedName); err == nil {
+		h.with(func(n *node, now time.Time) { n.leave(now, seat{table, m}) })
+	}
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,189 @@
+package confirm
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/store"
+)
+
+const (
+	tickEvery = 20 * time.Millisecond
+	// wakeEvery spaces the wake-ups of a busy sidecar. The first goes at once.
+	wakeEvery      = 5 * time.Millisecond
+	connectTimeout = 5 * time.Second
+	minBackoff     = 25 * time.Millisecond
+	maxBackoff     = 500 * time.Millisecond
+	// complainEvery spaces the log lines about a fault that lasts.
+	complainEvery = time.Minute
+)
+
+// Run keeps the Hub in touch with the other sidecars until ctx ends.
+func (h *Hub) Run(ctx context.Context) {
+	var complained time.Time
+	backoff := minBackoff
+	for first := true; ; {
+		id := sidecarID(rand.Text()[:16])
+		peers, err := h.listen(ctx, id)
+		if err == nil {
+			began := time.Now()
+			h.start(id, peers, first)
+			first, err = false, h.converse(ctx, peers)
+			if time.Since(began) > maxBackoff {
+				backoff, complained = minBackoff, time.Time{}
+			}
+		}
+		if ctx.Err() == nil && time.Since(complained) > complainEvery {
+			complained = time.Now()
+			h.log.Warn("cannot listen for other sidecars; leases and waits pause while this retries", "error", err)
+		}
+		if !sleep(ctx, backoff) {
+			return
+		}
+		backoff = min(2*backoff, maxBackoff)
+		h.with(func(n *node, now time.Time) { n.sweep(now) })
+	}
+}
+
+func (h *Hub) listen(ctx context.Context, id sidecarID) (*store.Peers, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	conn, err := h.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return store.ListenToPeers(ctx, conn, string(id))
+}
+
+// start begins a session. Only a process's first can rest on the database's
+// account: a later one may have reached another server than its leases came from.
+func (h *Hub) start(id sidecarID, peers *store.Peers, first bool) {
+	present := make([]sidecarID, len(peers.Present))
+	for i, other := range peers.Present {
+		present[i] = sidecarID(other)
+	}
+	h.with(func(n *node, now time.Time) {
+		n.connect(now, id, first && peers.NoneLost, present)
+		h.progressed()
+	})
+	h.log.Debug("listening for other sidecars", "id", id, "present", len(present), "none_lost", peers.NoneLost)
+}
+
+// converse runs one session to its end.
+func (h *Hub) converse(ctx context.Context, peers *store.Peers) error {
+	session, stop := context.WithCancelCause(ctx)
+	var workers sync.WaitGroup
+	workers.Go(func() { stop(h.receive(session, peers, &workers)) })
+	stop(h.transmit(session, peers))
+
+	var last []string
+	settled := false
+	h.with(func(n *node, now time.Time) {
+		if ctx.Err() != nil {
+			last, settled = n.farewell(now)
+		} else {
+			n.disconnect()
+		}
+		h.downSince = now
+		h.progressed()
+	})
+	if last != nil && peers.Send(last) == nil {
+		peers.Finish(settled)
+	}
+	peers.Close()
+	workers.Wait()
+	return context.Cause(session)
+}
+
+func (h *Hub) transmit(ctx context.Context, peers *store.Peers) error {
+	ticker, wakeTimer := time.NewTicker(tickEvery), time.NewTimer(0)
+	defer ticker.Stop()
+	var woke time.Time
+	for {
+		ticked := false
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+			ticked = true
+		case <-h.kick:
+		case <-wakeTimer.C:
+		}
+		if early := wakeEvery - time.Since(woke); h.written.Load() && early > 0 {
+			wakeTimer.Reset(early)
+		} else if h.written.Swap(false) {
+			woke = time.Now()
+			h.with(func(n *node, _ time.Time) { n.wrote() })
+		}
+		payloads, err := h.outgoing(ticked)
+		if err == nil && payloads != nil {
+			h.metrics.sent.Add(float64(len(payloads)))
+			err = peers.Send(payloads)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (h *Hub) outgoing(ticked bool) (payloads []string, err error) {
+	h.with(func(n *node, now time.Time) {
+		if ticked {
+			err = n.tick(now)
+		}
+		payloads = n.session.flush(now)
+	})
+	return payloads, err
+}
+
+func (h *Hub) receive(ctx context.Context, peers *store.Peers, workers *sync.WaitGroup) error {
+	var complained time.Time
+	for {
+		payload, err := peers.Receive()
+		if err != nil {
+			return err
+		}
+		m, err := decode(payload)
+		if err != nil || m.version != protocolVersion {
+			h.metrics.unreadable.Inc()
+			if time.Since(complained) > complainEvery {
+				complained = time.Now()
+				h.complainOf(m, err)
+			}
+		}
+		if err != nil {
+			continue
+		}
+		asked, err := h.incoming(m)
+		if err != nil {
+			return err
+		}
+		for _, w := range asked {
+			workers.Go(func() { _ = h.drive(ctx, w) }) // the asker's timeout reports a feed that is down
+		}
+	}
+}
+
+func (h *Hub) complainOf(m message, err error) {
+	if err != nil {
+		h.log.Warn("ignored a NOTIFY that no sidecar sent; applications should use another channel", "channel", store.PeerChannel)
+		return
+	}
+	h.log.Error("another sidecar speaks a different protocol, so no wait can pass; run one release of Gapless on this database",
+		"theirs", m.version, "ours", protocolVersion)
+}
+
+func (h *Hub) incoming(m message) (asked []*wait, err error) {
+	h.with(func(n *node, now time.Time) {
+		if n.session == nil {
+			return
+		}
+		err = n.hear(now, m)
+		asked, h.asked = h.asked, nil
+		h.accompanied.Store(n.session.company() > 0)
+		h.progressed()
+	})
+	return asked, err
+}

@@ -1,0 +1,194 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// PeerChannel is the channel on which the sidecars of a database talk.
+const PeerChannel = "gapless_peers"
+
+const (
+	// peerApplication, and then its id, is the application_name of a listener.
+	peerApplication = "gapless peer "
+	notifyStatement = "gapless_notify"
+	peerSendTimeout = 3 * time.Second
+	peerExitTimeout = 500 * time.Millisecond
+)
+
+// A NOTIFY lives in memory, so its commit has no need of the disk or a standby.
+// The keep-alives end a listener that was cut off, which would hold the queue.
+const peerSettingsSQL = `
+SELECT pg_catalog.set_config(name, value, false)
+FROM (VALUES ('application_name', $1::text), ('synchronous_commit', 'off'),
+             ('default_transaction_isolation', 'read committed'),
+             ('tcp_keepalives_idle', '15'), ('tcp_keepalives_interval', '5'),
+             ('tcp_keepalives_count', '3'), ('tcp_user_timeout', '30000')) AS s (name, value)`
+
+const presentPeersSQL = `
+SELECT pg_catalog.substr(application_name, pg_catalog.length($1::text) + 1)
+FROM pg_catalog.pg_stat_activity
+WHERE datname = pg_catalog.current_database() AND pid <> pg_catalog.pg_backend_pid()
+  AND pg_catalog.starts_with(application_name, $1::text)`
+
+// PostgreSQL counts the sessions that ended in any way but the client's goodbye.
+// From version 15 a session adds itself to the count before it leaves
+// pg_stat_activity. The count proves nothing after a reset, a crash or a
+// promotion, nor through a pooler, which says goodbye in its client's place.
+const noneLostSQL = `
+SELECT coalesce(sessions_abandoned + sessions_fatal + sessions_killed = 0
+   AND stats_reset IS NULL AND pg_catalog.pg_last_wal_replay_lsn() IS NULL
+   AND pg_catalog.current_setting('track_counts')::boolean
+   AND pg_catalog.current_setting('server_version_num')::int >= 150000
+   AND pg_catalog.pg_backend_pid() = $1::bigint, false)
+FROM pg_catalog.pg_stat_database WHERE datname = pg_catalog.current_database()`
+
+// Peers is a connection that listens and sends on PeerChannel. One goroutine may
+// receive while another sends, which pgx does not allow, so it is taken from pgx.
+type Peers struct {
+	// Present is the ids of the other listeners when this one began.
+	Present []string
+	// NoneLost says that every listener there has ever been is present, or
+	// finished with nothing outstanding.
+	NoneLost bool
+
+	conn     net.Conn
+	frontend *pgproto3.Frontend
+	// early is what came while pgx had the connection.
+	early []string
+	// ended is closed when Receive has failed.
+	ended chan struct{}
+}
+
+// ListenToPeers takes over conn, and closes it on failure.
+func ListenToPeers(ctx context.Context, conn *pgx.Conn, id string) (*Peers, error) {
+	p := &Peers{ended: make(chan struct{})}
+	if err := p.listen(ctx, conn, id); err != nil {
+		return nil, errors.Join(fmt.Errorf("listen on %s: %w", PeerChannel, err), conn.Close(ctx))
+	}
+	return p, nil
+}
+
+// listen keeps to this order: a sidecar that is not present yet will be heard,
+// and one that is not present any more has been counted.
+func (p *Peers) listen(ctx context.Context, conn *pgx.Conn, id string) error {
+	if _, err := conn.Exec(ctx, peerSettingsSQL, peerApplication+id); err != nil {
+		return err
+	}
+	if _, err := conn.PgConn().Prepare(ctx, notifyStatement, `SELECT pg_catalog.pg_notify('`+PeerChannel+`', $1)`, nil); err != nil {
+		return err
+	}
+	if _, err := conn.Exec(ctx, "LISTEN "+PeerChannel); err != nil {
+		return err
+	}
+	rows, err := conn.Query(ctx, presentPeersSQL, peerApplication)
+	if err != nil {
+		return err
+	}
+	if p.Present, err = pgx.CollectRows(rows, pgx.RowTo[string]); err != nil {
+		return err
+	}
+	if err := conn.QueryRow(ctx, noneLostSQL, int64(conn.PgConn().PID())).Scan(&p.NoneLost); err != nil {
+		var refused *pgconn.PgError // an older server, or a role that may not look
+		if !errors.As(err, &refused) {
+			return err
+		}
+	}
+	return p.takeOver(ctx, conn)
+}
+
+func (p *Peers) takeOver(ctx context.Context, conn *pgx.Conn) error {
+	if err := conn.PgConn().SyncConn(ctx); err != nil {
+		return err
+	}
+	// With its context ended, WaitForNotification returns only what pgx has kept.
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	for {
+		kept, _ := conn.WaitForNotification(ended)
+		if kept == nil {
+			break
+		}
+		p.early = append(p.early, kept.Payload)
+	}
+	hijacked, err := conn.PgConn().Hijack()
+	if err != nil {
+		return err
+	}
+	p.conn, p.frontend = hijacked.Conn, pgproto3.NewFrontend(hijacked.Conn, hijacked.Conn)
+	return nil
+}
+
+// Receive returns the next payload on the channel, this connection's own included.
+// After an error it must not be called again.
+func (p *Peers) Receive() (string, error) {
+	if len(p.early) > 0 {
+		payload := p.early[0]
+		p.early = p.early[1:]
+		return payload, nil
+	}
+	for {
+		message, err := p.frontend.Receive()
+		switch message := message.(type) {
+		case *pgproto3.NotificationResponse:
+			return message.Payload, nil
+		case *pgproto3.ErrorResponse:
+			err = pgconn.ErrorResponseToPgError(message)
+		}
+		if err != nil {
+			close(p.ended)
+			return "", err
+		}
+	}
+}
+
+// Send sends distinct payloads in one transaction. It does not wait for the
+// commit: Receive returns them, or the error.
+func (p *Peers) Send(payloads []string) error {
+	messages := make([]pgproto3.FrontendMessage, 0, 2*len(payloads)+1)
+	for _, payload := range payloads {
+		messages = append(messages, &pgproto3.Bind{PreparedStatement: notifyStatement, Parameters: [][]byte{[]byte(payload)}}, &pgproto3.Execute{})
+	}
+	return p.write(append(messages, &pgproto3.Sync{})...)
+}
+
+func (p *Peers) write(messages ...pgproto3.FrontendMessage) (err error) {
+	var data []byte
+	for _, message := range messages {
+		if data, err = message.Encode(data); err != nil {
+			return err
+		}
+	}
+	if err := p.conn.SetWriteDeadline(time.Now().Add(peerSendTimeout)); err != nil {
+		return err
+	}
+	_, err = p.conn.Write(data)
+	return err
+}
+
+// Finish gives the server a moment to commit what was sent, while Receive goes on.
+// It says goodbye only if settled, so that otherwise NoneLost is false from then on.
+func (p *Peers) Finish(settled bool) {
+	var err error
+	if settled {
+		err = p.write(&pgproto3.Terminate{})
+	} else if conn, ok := p.conn.(interface{ CloseWrite() error }); ok {
+		err = conn.CloseWrite()
+	}
+	if err == nil {
+		select {
+		case <-p.ended:
+		case <-time.After(peerExitTimeout):
+		}
+	}
+}
+
+// Close drops the connection with no goodbye.
+func (p *Peers) Close() { _ = p.conn.Close() } // nothing is left to save
