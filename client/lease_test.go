@@ -38,7 +38,7 @@ func TestLeaseCountsFromTheSending(t *testing.T) {
 		poll.batch(2, false, lease)
 		time.Sleep(lease*2/3 - 1)
 		s.wantFresh(true)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		s.wantFresh(false)
 	})
 }

@@ -44,7 +44,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	go users.Run(context.Background()) //nolint:errcheck // Sync and Get report why it stopped
+	go users.Run(context.Background())
 	defer users.Close()
 
 	if err := users.Sync(context.Background()); err == nil { // wait for the first load

@@ -56,8 +56,8 @@ func appendKey(out []byte, v reflect.Value) []byte {
 			out = appendKey(out, v.Index(i))
 		}
 	default:
-		for i := range v.NumField() {
-			out = appendKey(out, v.Field(i))
+		for _, field := range v.Fields() {
+			out = appendKey(out, field)
 		}
 	}
 	return out
