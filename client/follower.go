@@ -19,7 +19,6 @@ const (
 	// maxPatience bounds the factor by which the timeout grows while every sidecar
 	// times out, as they do when the database is only slow.
 	maxPatience = 12
-	noSidecar   = -1
 )
 
 // follower is the loop behind Run. Only Run's goroutine uses it.
@@ -151,9 +150,6 @@ func (f *follower) follow(ctx context.Context) error {
 		f.caughtUp(batch.Cursor, sent, ticket, f.renew(sent, lease))
 	}
 
-	if lease > 0 && f.atTail {
-		f.member.leaveAllBut(ctx, f.sidecar)
-	}
 	if ask.Subscriber != "" && lease == 0 && len(batch.Events) == 0 && ask.Ack == "" {
 		f.pause(ctx) // refused a lease with nothing to catch up on: do not spin
 	} else {
@@ -194,7 +190,7 @@ func (f *follower) renew(sent time.Time, lease time.Duration) *permit {
 	switch {
 	case f.options.Name == "":
 		return &permit{}
-	case lease == 0:
+	case lease == 0 || sent.Add(lease).Before(f.expires):
 		return nil
 	}
 	f.expires = sent.Add(lease)
@@ -224,7 +220,7 @@ func (f *follower) prepareReload(ctx context.Context, verdict error) error {
 		return verdict
 	}
 	f.reloading() // before leaving, after which writers no longer wait
-	f.member.leaveAllBut(ctx, noSidecar)
+	f.member.leave(ctx)
 	f.from, f.ack, f.expires = "", "", time.Time{}
 	f.logger.Info("reloading", "cause", verdict)
 	f.pause(ctx)

@@ -154,14 +154,27 @@ func TestAVerdictThatCannotBeMendedStopsServingAndLeaves(t *testing.T) {
 	}
 }
 
-func TestMovingKeepsTheOldLeaseUntilTheNewOneHolds(t *testing.T) {
-	play(t, "http://a,http://b", func(_ *testing.T, s *script) {
-		s.join(Handler{}, Options{})
+func TestTheLeaseMovesWithTheSubscriber(t *testing.T) {
+	play(t, "http://a,http://b", func(t *testing.T, s *script) {
+		instance := s.join(Handler{}, Options{})
 		s.expect("a from 1 as web poll").refuse(api.CodeUnavailable)
 		s.expect("b from 1 as web").batch(2, true, lease)
 		s.expect("b from 2 as web ack 1").batch(3, false, lease)
-		s.expect("a DELETE subscribers/web", "b from 3 as web poll")
+		if poll := s.expect("b from 3 as web poll"); poll.ask.Instance != instance {
+			t.Errorf("moved as %q, not %q", poll.ask.Instance, instance)
+		}
+		time.Sleep(lease / 3)
 		s.wantFresh(true)
+		select {
+		case c := <-s.calls:
+			t.Errorf("%v would end the lease at b too", c)
+		default:
+		}
+
+		closed := async(s.sub.Close)
+		s.expect("b DELETE subscribers/web", "a DELETE subscribers/web").reply(http.StatusNoContent, "")
+		time.Sleep(leaveTimeout)
+		s.wantDone(closed)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 )
@@ -15,72 +16,65 @@ const (
 	strayTime = 100 * time.Millisecond
 )
 
-// member keeps track of the sidecars where a named subscription may hold a
-// lease. Only the follower's goroutine uses it.
+// member is a named subscription as the sidecars know it. Its lease moves with
+// it from one sidecar to the next, and leaving at any of them ends it at all.
+// Only the follower's goroutine uses it.
 type member struct {
 	client     *Client
 	feed, name string
 	// instance is replaced at each leave, so that a slow DELETE cannot end a
 	// lease that is granted after it was sent.
 	instance string
-	// joined maps a sidecar to the instance that has asked it for a lease.
-	joined map[int]string
-	// strayUntil is when the last abandoned request is sure to have arrived.
+	// asked lists the sidecars that instance has asked for a lease.
+	asked []int
+	// strayUntil is when the last abandoned request is taken to have arrived.
 	strayUntil time.Time
 	leaving    sync.WaitGroup
 }
 
 func newMember(c *Client, feed, name string) *member {
-	return &member{client: c, feed: feed, name: name, instance: rand.Text(), joined: map[int]string{}}
+	return &member{client: c, feed: feed, name: name, instance: rand.Text()}
 }
 
 // join returns the instance to send to the sidecar. It is called before the
 // request, since a lease can be granted and its answer lost.
 func (m *member) join(sidecar int) string {
-	if m.joined[sidecar] == "" {
-		m.joined[sidecar] = m.instance
+	if !slices.Contains(m.asked, sidecar) {
+		m.asked = append(m.asked, sidecar)
 	}
-	return m.joined[sidecar]
+	return m.instance
 }
 
 // abandoned notes that a request sent at this time was cancelled.
 func (m *member) abandoned(sent time.Time) { m.strayUntil = sent.Add(strayTime) }
 
-// leaveAllBut gives up, in the background, the leases that readers no longer
-// rely on. A sidecar that cannot be told lets its lease run out.
-func (m *member) leaveAllBut(ctx context.Context, keep int) {
-	for sidecar := range m.joined {
-		if sidecar != keep {
-			leave := m.prepareLeave(sidecar)
-			m.leaving.Go(func() { _ = leave(context.WithoutCancel(ctx)) })
-		}
+// leave gives up the lease, in the background. Readers must be refused first.
+// Each sidecar's outcome is in the result once leaving is done.
+func (m *member) leave(ctx context.Context) []error {
+	instance, stray := m.instance, time.Until(m.strayUntil)
+	outcomes := make([]error, len(m.asked))
+	for i, sidecar := range m.asked {
+		at := m.client.endpoint(sidecar, m.feed)
+		m.leaving.Go(func() {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+			defer cancel()
+			if outcomes[i] = at.leave(ctx, m.name, instance); outcomes[i] == nil && stray > 0 {
+				// It may have overtaken the abandoned request, which then joins again.
+				sleep(ctx, stray)
+				outcomes[i] = at.leave(ctx, m.name, instance)
+			}
+		})
 	}
+	m.instance, m.asked = rand.Text(), nil
+	return outcomes
 }
 
-// close gives up every lease, and waits for that.
+// close leaves, and returns an error if no sidecar could be told.
 func (m *member) close(ctx context.Context) error {
-	failures := make([]error, len(m.client.sidecars))
-	for sidecar := range m.joined {
-		leave := m.prepareLeave(sidecar)
-		m.leaving.Go(func() { failures[sidecar] = leave(ctx) })
-	}
+	outcomes := m.leave(ctx)
 	m.leaving.Wait()
-	return errors.Join(failures...)
-}
-
-func (m *member) prepareLeave(sidecar int) func(context.Context) error {
-	at, instance, strayUntil := m.client.endpoint(sidecar, m.feed), m.joined[sidecar], m.strayUntil
-	delete(m.joined, sidecar)
-	m.instance = rand.Text()
-	return func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
-		defer cancel()
-		stray := time.Until(strayUntil)
-		if err := at.leave(ctx, m.name, instance); err != nil || stray <= 0 {
-			return err
-		}
-		// The DELETE may have overtaken an abandoned request, which then joins again.
-		sleep(ctx, stray)
-		return at.leave(ctx, m.name, instance)
+	if slices.Contains(outcomes, nil) {
+		return nil
 	}
+	return errors.Join(outcomes...)
 }

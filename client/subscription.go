@@ -103,7 +103,7 @@ func (s *Subscription) Run(ctx context.Context) (err error) {
 	defer func() {
 		// Readers are refused first: once it has left, writers no longer wait.
 		s.stop(err)
-		s.leaveErr = f.member.close(context.WithoutCancel(ctx))
+		s.leaveErr = f.member.close(ctx)
 		close(s.ended)
 	}()
 	if closed {
@@ -118,8 +118,8 @@ func (s *Subscription) Run(ctx context.Context) (err error) {
 var errCloseCalled = errors.New("closed")
 
 // Close stops serving, ends Run and waits for it. A named subscription gives up
-// its lease, so that it delays no writer. An error says that a sidecar could not
-// be told, and will wait for the lease to run out.
+// its lease, so that it delays no writer. An error says that no sidecar could be
+// told, so writers may wait until the lease runs out.
 func (s *Subscription) Close() error {
 	cancel := s.stop(nil)
 	if cancel == nil {
