@@ -53,9 +53,7 @@ func (n *node) connect(now time.Time, id sidecarID, accounted bool, present []si
 	s.say(record{kind: kindHello}, record{kind: kindWake})
 	n.driver.wakeFeeds()
 	n.session = s
-	for w := range n.waits {
-		n.review(now, w)
-	}
+	n.reviewUngathered(now)
 }
 
 // disconnect ends the session. Other sidecars hold its claims until its horizon.
@@ -104,11 +102,7 @@ func (n *node) hear(now time.Time, m message) error {
 	}
 	if m.from == s.id && m.serial == s.sent {
 		s.echoed, s.asOf = s.sent, s.sentAt
-		for w := range n.waits {
-			if !w.gathered {
-				n.review(now, w)
-			}
-		}
+		n.reviewUngathered(now)
 	}
 	return nil
 }
@@ -128,8 +122,11 @@ func (n *node) apply(now time.Time, from sidecarID, r record) {
 		if from != s.id {
 			n.driver.wakeFeeds()
 		}
-	case kindClaim, kindPeer, kindBlind:
+	case kindClaim, kindPeer:
 		s.learn(now, r)
+	case kindBlind:
+		s.learn(now, r)
+		n.reviewUngathered(now)
 	case kindAsk:
 		n.hearAsk(now, from, r)
 	case kindAnswer:

@@ -132,6 +132,14 @@ func (n *node) review(now time.Time, w *wait) {
 	n.conclude(now, w)
 }
 
+func (n *node) reviewUngathered(now time.Time) {
+	for w := range n.waits {
+		if !w.gathered {
+			n.review(now, w)
+		}
+	}
+}
+
 // reviewSeat brings the waits for one seat up to date.
 func (n *node) reviewSeat(now time.Time, st seat) {
 	if n.session == nil {
