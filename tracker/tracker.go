@@ -26,7 +26,7 @@ type Tracker struct {
 	gaps []gap
 	// issued is the highest id known to have been handed out; at least last.
 	issued int64
-	// clear is the id through which all above last is absent and has no holder.
+	// clear is the fence's bound as of the latest read that reached the end of the table.
 	clear int64
 
 	fence   fence
@@ -42,7 +42,7 @@ type gap struct {
 // New returns a tracker for a table whose highest committed id is last, and whose
 // sequence has handed out ids through issued. Every id from first to last is open.
 func New(first, last, issued int64, now time.Time) *Tracker {
-	t := &Tracker{last: last, issued: max(last, issued), clear: idset.MinID, fence: newFence(), witness: newWitness()}
+	t := &Tracker{last: last, issued: max(last, issued), clear: first - 1, fence: newFence(), witness: newWitness()}
 	t.addGap(idset.Between(first, last), now)
 	return t
 }
@@ -56,9 +56,9 @@ func (t *Tracker) Open() idset.Set { return t.open }
 // Issued returns the highest id known to have been handed out.
 func (t *Tracker) Issued() int64 { return t.issued }
 
-// Clear returns the id through which everything above Last is absent and has no
-// holder. It is at least Last.
-func (t *Tracker) Clear() int64 { return max(t.clear, t.last) }
+// Clear returns the id through which every id that is not committed is known to
+// have no holder. It can lie above Last.
+func (t *Tracker) Clear() int64 { return t.clear }
 
 // Needs returns every id that a tail read must look for.
 func (t *Tracker) Needs() idset.Set { return t.open.Union(idset.Above(t.last)) }
@@ -70,7 +70,7 @@ func (t *Tracker) Decidable() idset.Set {
 
 // ReadWouldSettle reports whether a proof is waiting for a read to complete it.
 func (t *Tracker) ReadWouldSettle() bool {
-	return !t.Decidable().Empty() || t.fence.passed.issued > t.Clear()
+	return !t.Decidable().Empty() || t.fence.passed.issued > max(t.clear, t.last)
 }
 
 // OpenSince returns when the oldest open id was found missing, if any is open.
@@ -113,7 +113,7 @@ func (t *Tracker) Apply(read Read) Deaths {
 	deaths.Fence = absent.Through(t.fence.passed.last).Minus(deaths.Witness)
 	t.open = t.open.Minus(deaths.Witness).Minus(deaths.Fence)
 	if idset.Above(t.last).Minus(read.Scanned).Empty() {
-		t.clear = t.fence.passed.issued
+		t.clear = max(t.clear, t.fence.passed.issued)
 	}
 
 	t.witness.ended = t.witness.ended.Intersect(t.Needs())

@@ -38,6 +38,8 @@ type FeedStatus struct {
 	OldestOpenMS int64 `json:"oldest_open_ms"`
 	// Dead is the most recent ranges that this sidecar proved dead.
 	Dead idset.Set `json:"dead"`
+	// KnownFrom is the id from which Dead is complete.
+	KnownFrom int64 `json:"known_from"`
 	// Events counts the events that this sidecar has read since it started.
 	Events       int64               `json:"events"`
 	Transactions []TransactionStatus `json:"transactions"`

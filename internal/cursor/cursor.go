@@ -80,9 +80,9 @@ type Cursor struct {
 	// Issued is the highest id that had been handed out when the cursor was made.
 	// It is at least High.
 	Issued int64
-	// Clear is the id through which everything above High was known to be absent
-	// with no holder. A crash can hand such ids out again, so they are still
-	// read, but their absence is no sign of pruning. It is at least High.
+	// Clear is the id through which every needed id was known to be absent, with
+	// no holder. A crash can hand such ids out again, so they are still read, but
+	// their absence is no sign of pruning.
 	Clear int64
 	// Since is the database snapshot in which the subscription began: pruning
 	// that it sees does not count. It is dropped once no id through SinceThrough

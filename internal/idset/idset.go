@@ -128,7 +128,18 @@ func (s Set) Intersect(o Set) Set {
 }
 
 // Overlaps reports whether the sets share an id.
-func (s Set) Overlaps(o Set) bool { return !s.Intersect(o).Empty() }
+func (s Set) Overlaps(o Set) bool {
+	if len(o.ranges) < len(s.ranges) {
+		s, o = o, s
+	}
+	others := o.ranges
+	for _, r := range s.ranges {
+		if others = reaching(others, r.Lo); len(others) > 0 && others[0].Lo <= r.Hi {
+			return true
+		}
+	}
+	return false
+}
 
 // Minus returns the ids of s that are not in o.
 func (s Set) Minus(o Set) Set {
@@ -163,6 +174,20 @@ func (s Set) Newest(n int) Set {
 		return s
 	}
 	return Set{slices.Clone(s.ranges[len(s.ranges)-n:])}
+}
+
+// Lowest returns the n lowest ids of the set.
+func (s Set) Lowest(n int64) Set {
+	for _, r := range s.ranges {
+		if n <= 0 {
+			return s.Minus(Between(r.Lo, MaxID))
+		}
+		if uint64(r.Hi-r.Lo) >= uint64(n) {
+			return s.Through(r.Lo + n - 1)
+		}
+		n -= r.Hi - r.Lo + 1
+	}
+	return s
 }
 
 // reaching drops the ranges that end below id.

@@ -1,0 +1,108 @@
+package feed
+
+import (
+	"context"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/internal/store"
+)
+
+// Limits on snapshots, each of which holds a connection and a transaction.
+const (
+	MaxSnapshots = 8
+	// StallTimeout is how long a reader may take no bytes before it is cut off.
+	StallTimeout    = 30 * time.Second
+	snapshotTimeout = time.Hour
+)
+
+// SnapshotWriter takes the rows of a snapshot.
+type SnapshotWriter interface {
+	// Begin is called once the snapshot is taken, before any row.
+	Begin() error
+	// Row takes bytes that are valid only during the call.
+	Row(table string, row []byte) error
+}
+
+// Snapshot writes the feed's state tables as of one instant, and returns the
+// cursor that holds exactly the events committed by then.
+func (f *Feed) Snapshot(ctx context.Context, w SnapshotWriter) (c cursor.Cursor, err error) {
+	select {
+	case f.snapshots <- struct{}{}:
+		defer func() { <-f.snapshots }()
+	default:
+		return c, api.Errorf(api.CodeUnavailable, "feed %s is already serving %d snapshots, its limit; retry shortly", f.Name(), MaxSnapshots)
+	}
+	v, err := f.refresh(ctx, true)
+	if err != nil {
+		return c, err
+	}
+	err = f.duringSession(ctx, v.tail, snapshotTimeout, func(ctx context.Context) (err error) {
+		c, err = f.streamSnapshot(ctx, v.tail, w)
+		return err
+	})
+	return c, err
+}
+
+func (f *Feed) streamSnapshot(ctx context.Context, t *tail, w SnapshotWriter) (c cursor.Cursor, err error) {
+	conn, err := store.ConnectReader(ctx, f.opts.DSN)
+	if err != nil {
+		return c, err
+	}
+	defer closeConn(ctx, conn) // and with it the transaction
+	names := f.opts.Snapshot
+	if len(names) == 0 {
+		names = []string{f.opts.Table}
+	}
+	tables, err := store.FindStateTables(ctx, conn, names)
+	if err != nil {
+		return c, err
+	}
+	r, err := t.begin(ctx, conn, tables...)
+	if err != nil {
+		return c, err
+	}
+	if c, err = cursorOf(ctx, r, t); err != nil {
+		return c, err
+	}
+	// No cursor that the session vouches for may be ahead of its view.
+	if _, err := f.refresh(ctx, true); err != nil {
+		return c, err
+	}
+	if err := w.Begin(); err != nil {
+		return c, err
+	}
+	for _, table := range tables {
+		if err := r.Stream(ctx, table, 2*StallTimeout, func(row []byte) error { return w.Row(table.Name, row) }); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
+}
+
+// cursorOf moves the tail's position past the rows that a later snapshot sees.
+func cursorOf(ctx context.Context, r *store.Reading, t *tail) (cursor.Cursor, error) {
+	present, err := r.Present(ctx, t.Needs(), idset.MaxID)
+	if err != nil {
+		return cursor.Cursor{}, err
+	}
+	c := t.newCursor(t.Advance(present), r.Snapshot, r.Ledger)
+	if len(c.Open.Ranges()) > cursor.MaxRanges {
+		return c, api.Errorf(api.CodeUnavailable, "too many ids are unsettled for a snapshot just now; retry shortly")
+	}
+	c.Marks, c.Clear = t.marks, t.clear
+	for _, ids := range []idset.Set{present.Intersect(t.Open), present.Minus(t.Open)} {
+		if ids.Empty() {
+			continue
+		}
+		mark, err := r.Mark(ctx, ids.Max())
+		if err != nil {
+			return c, err
+		}
+		c.Marks = c.With(mark)
+	}
+	c.SinceThrough, err = prunedThrough(ctx, r, t)
+	return withoutSpentSince(c), err
+}
