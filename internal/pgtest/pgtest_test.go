@@ -1,12 +1,18 @@
 package pgtest_test
 
 import (
+	"fmt"
+	"net"
+	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/rig"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -62,5 +68,28 @@ func TestOptions(t *testing.T) {
 		if _, err := pgx.Connect(t.Context(), dsn); err == nil {
 			t.Errorf("%s was let in", dsn)
 		}
+	}
+}
+
+func TestKilledOwnerLeavesNothing(t *testing.T) {
+	t.Parallel()
+	const ownerEnv = "GAPLESS_TEST_DOOMED"
+	if os.Getenv(ownerEnv) != "" {
+		server := pgtest.NewServer(t, pgtest.Options{})
+		fmt.Println(server.Addr(), server.SocketDir())
+		pgtest.Must(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+	}
+	owner := rig.RunCommand(t, rig.Command{Binary: os.Args[0], Args: []string{"-test.run=" + t.Name()}, Env: []string{ownerEnv + "=1"}})
+	addr, dir, found := strings.Cut(strings.TrimSpace(owner.Stdout), " ")
+	if !found || owner.Status != -1 {
+		t.Fatalf("the owner was not killed: %+v", owner)
+	}
+	rig.Eventually(t, "the folder to go", func() bool {
+		_, err := os.Stat(dir)
+		return os.IsNotExist(err)
+	})
+	if conn, err := net.Dial("tcp", addr); err == nil {
+		conn.Close()
+		t.Error("the server still listens")
 	}
 }

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/scratch"
+)
+
+//go:embed schema.sql
+var schema string
+
+const (
+	feedName     = "events"
+	sidecarCount = 2
+)
+
+// cluster is PostgreSQL and the sidecars. Writers and sidecars reach the database
+// only through links, so cutting those stops everything that they can learn of.
+type cluster struct {
+	binary   string
+	dir      *scratch.Dir
+	sidecars []*rig.Sidecar
+	// links has one for each sidecar, then one for the writers that bypass them.
+	links []*rig.Link
+
+	// history is held to replace primary or its data, and to prune.
+	history sync.Mutex
+	primary *pgtest.Server
+}
+
+func (c *cluster) start(ctx context.Context, setup bool) (err error) {
+	if c.primary, err = pgtest.Start(pgtest.Options{}); err != nil {
+		return err
+	}
+	if err := c.exec(ctx, schema); err != nil {
+		return err
+	}
+	if setup {
+		if err := c.gapless("setup"); err != nil {
+			return err
+		}
+	}
+	for range sidecarCount + 1 {
+		link, err := rig.OpenLink(c.primary.Addr())
+		if err != nil {
+			return err
+		}
+		c.links = append(c.links, link)
+	}
+	if c.dir, err = scratch.New("gapless-torture-"); err != nil {
+		return err
+	}
+	config := c.dir.Path("gapless.yaml")
+	if err := os.WriteFile(config, []byte("feeds: [{table: events, key: item}]\nlease: 2s\ndrain_timeout: 1s\n"), 0o600); err != nil {
+		return err
+	}
+	for _, link := range c.links[:sidecarCount] {
+		sidecar, err := rig.Command{Binary: c.binary, Args: []string{"--config", config, "--upstream", dsnAt(link.Addr())}}.Serve()
+		if err != nil {
+			return err
+		}
+		c.sidecars = append(c.sidecars, sidecar)
+	}
+	return nil
+}
+
+func (c *cluster) close() error {
+	for _, sidecar := range c.sidecars {
+		sidecar.Kill()
+	}
+	for _, link := range c.links {
+		link.Close()
+	}
+	var err error
+	if c.dir != nil {
+		err = c.dir.Remove()
+	}
+	if c.primary != nil {
+		err = errors.Join(err, c.primary.Close())
+	}
+	return err
+}
+
+func dsnAt(addr string) string { return "postgres://postgres@" + addr + "/postgres?sslmode=disable" }
+
+// bypass returns the address for writers that use no sidecar.
+func (c *cluster) bypass() string { return c.links[sidecarCount].Addr() }
+
+// withConn calls use with a connection to addr.
+func withConn(ctx context.Context, addr string, use func(*pgx.Conn) error) error {
+	conn, err := pgx.Connect(ctx, dsnAt(addr))
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	return use(conn)
+}
+
+// exec runs sql on the primary, by no link.
+func (c *cluster) exec(ctx context.Context, sql string, args ...any) error {
+	return withConn(ctx, c.primary.Addr(), func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql, args...)
+		return err
+	})
+}
+
+// gapless runs a command of the binary on the primary, by no link.
+func (c *cluster) gapless(args ...string) error {
+	process, err := rig.Command{Binary: c.binary, Args: append(args, "--upstream", c.primary.DSN(), "--feed", feedName)}.Start()
+	if err != nil {
+		return err
+	}
+	if process.Status() != 0 {
+		return fmt.Errorf("gapless %s: %s", args[0], process.Stderr())
+	}
+	return nil
+}
+
+// isolated runs change while no writer or sidecar can reach the database.
+func (c *cluster) isolated(change func() error) error {
+	for _, link := range c.links {
+		link.Cut()
+	}
+	err := change()
+	for _, link := range c.links {
+		link.Retarget(c.primary.Addr())
+		link.Heal()
+	}
+	return err
+}
+
+// sidecarFault returns the first crash or data race of any sidecar.
+func (c *cluster) sidecarFault() error {
+	for _, sidecar := range c.sidecars {
+		if err := rig.Fault(sidecar.Log()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *cluster) saveLogs(dir string) error {
+	logs := map[string]string{}
+	if c.primary != nil {
+		logs["postgres.log"] = c.primary.Log()
+	}
+	for i, sidecar := range c.sidecars {
+		logs[fmt.Sprintf("sidecar-%d.log", i)] = sidecar.Log()
+	}
+	err := os.MkdirAll(dir, 0o750)
+	for name, log := range logs {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(log), 0o600))
+	}
+	return err
+}

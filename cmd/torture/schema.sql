@@ -1,0 +1,32 @@
+CREATE TABLE events (
+    id   bigserial PRIMARY KEY,
+    -- The writer's own number for the transaction. After a restore, it tells an
+    -- event from the one that had its id before.
+    txn  bigint NOT NULL,
+    item integer NOT NULL DEFAULT floor(random() * 20),
+    -- Lets a writer spend an id on a conflict.
+    once bigint UNIQUE
+);
+
+-- With events, every row that ever committed.
+CREATE TABLE removed (id bigint NOT NULL, txn bigint NOT NULL, at timestamptz NOT NULL);
+
+CREATE FUNCTION keep_removed() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO public.removed SELECT id, txn, clock_timestamp() FROM gone;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER keep_removed AFTER DELETE ON events
+REFERENCING OLD TABLE AS gone FOR EACH STATEMENT EXECUTE FUNCTION keep_removed();
+
+CREATE FUNCTION emit(txn bigint) RETURNS void LANGUAGE sql AS 'INSERT INTO events (txn) VALUES (txn)';
+
+CREATE TABLE orders (txn bigint NOT NULL);
+CREATE FUNCTION emit_for_order() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM emit(NEW.txn);
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER emit_for_order AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION emit_for_order();
