@@ -34,6 +34,9 @@ Exit status: 0 success, 1 failure, 2 wrong usage.`,
 	root.SetVersionTemplate(versionLine())
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
+		newCheckCommand(),
+		newSetupCommand(),
+		newPruneCommand(),
 		newTailCommand(),
 		newStatusCommand(),
 		newWaitCommand(),

@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
 	scriptAttempts = 5
 	// scriptPause lets the writers that queued behind an attempt catch up.
 	scriptPause = 500 * time.Millisecond
+
+	stateDeadlock errorState = "40P01"
 )
 
 // ErrBusy means that a script could not get its locks, and changed nothing.
@@ -23,6 +24,10 @@ var ErrBusy = errors.New("the table is busy")
 func (s Script) Run(ctx context.Context, conn *pgx.Conn) error {
 	for attempt := 1; ; attempt++ {
 		err := s.runOnce(ctx, conn)
+		if sqlState(err) == stateNoPrivilege {
+			return fmt.Errorf("%w; connect as a superuser, or as the role that owns both the table and the schema gapless "+
+				"(to make that schema it needs CREATE on the database)", err)
+		}
 		if !lostLockRace(err) {
 			return err
 		}
@@ -46,7 +51,39 @@ func (s Script) runOnce(ctx context.Context, conn *pgx.Conn) error {
 }
 
 func lostLockRace(err error) bool {
-	const lockNotAvailable, deadlockDetected = "55P03", "40P01"
-	refused, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (refused.Code == lockNotAvailable || refused.Code == deadlockDetected)
+	return IsLockTimeout(err) || sqlState(err) == stateDeadlock
+}
+
+// FindTable returns the full, quoted name of a table, whether or not it can be a
+// feed. The error is ErrNoTable, a *Refusal, or the database's.
+func FindTable(ctx context.Context, conn *pgx.Conn, name string) (string, error) {
+	found, err := findRelation(ctx, conn, name)
+	return found.name, err
+}
+
+// MissingTriggers names the relations of a table where a trigger of setup is
+// absent, disabled, or made for an id column of another name. It returns nothing
+// for a table that has none of them anywhere.
+func MissingTriggers(ctx context.Context, conn *pgx.Conn, t *Table) ([]string, error) {
+	oids := make([]uint32, len(t.Relations))
+	for i, r := range t.Relations {
+		oids[i] = r.OID
+	}
+	// The insert function's name is the one that gapless.make_notifier gives it.
+	rows, _ := conn.Query(ctx, `
+		WITH ours AS (
+			SELECT tgrelid, CASE tgname
+				WHEN 'gapless_inserted' THEN tgenabled <> 'D'
+					AND proname = 'inserted_' || left(encode(sha256(convert_to((parse_ident($2))[1], 'UTF8')), 'hex'), 16)
+				ELSE tgenabled = 'A' END AS works
+			FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+			WHERE tgrelid = ANY ($1) AND tgname IN ('gapless_inserted', 'gapless_deleted', 'gapless_truncated')
+		)
+		SELECT rel::regclass::text FROM unnest($1::oid[]) rel
+		WHERE EXISTS (SELECT FROM ours) AND (SELECT count(*) FROM ours WHERE tgrelid = rel AND works) < 3`, oids, t.ID)
+	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return nil, fmt.Errorf("read the triggers of %s: %w", t.Name, err)
+	}
+	return names, nil
 }

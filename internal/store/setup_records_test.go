@@ -65,7 +65,7 @@ func TestSetupRecordsWhatAnOldSnapshotRemoves(t *testing.T) {
 
 func TestSetupFoldsOneHugeDelete(t *testing.T) {
 	t.Parallel()
-	in := install(t, plainEvents+`INSERT INTO events SELECT generate_series(2, 24000, 2)`)
+	in := install(t, plainEvents+`INSERT INTO events SELECT generate_series(2, 24000, 2); SELECT setval('events_id_seq', 24000)`)
 	in.exec(`DELETE FROM events`)
 	in.want(`SELECT (count(*), min(lo)) FROM gapless.pruned WHERE exact AND lo = hi`, "(10000,4002)")
 	in.want(`SELECT (lo, hi) FROM gapless.pruned WHERE NOT exact`, "(2,4000)")
@@ -75,7 +75,8 @@ func TestSetupFoldsOneHugeDelete(t *testing.T) {
 // between them. Deleting 512 of those always tries to fold.
 func foldable(t *testing.T) installation {
 	t.Helper()
-	in := install(t, plainEvents+`INSERT INTO events SELECT generate_series(100000, 140000, 2); ANALYZE events`)
+	in := install(t, plainEvents+`INSERT INTO events SELECT generate_series(100000, 140000, 2);
+		SELECT setval('events_id_seq', 140000); ANALYZE events`)
 	in.exec(`INSERT INTO gapless.pruned SELECT 'events', n, n, true FROM generate_series(2, 20000, 2) n`)
 	return in
 }
@@ -134,6 +135,14 @@ func TestSetupLeavesLastvalAndRandomAlone(t *testing.T) {
 	in.exec(`SELECT setseed(0.5)`)
 	first := pgtest.Value[string](t, in.conn, `SELECT random()::text`)
 	in.exec(`SELECT setseed(0.5), nextval('events_id_seq');` + deleteBlock(0))
-	in.want(`lastval()`, "1")
+	in.want(`lastval()`, "140001")
 	in.want(`random()`, first)
+}
+
+func TestSetupFoldDropsRecordsFromBeforeARestart(t *testing.T) {
+	t.Parallel()
+	in := foldable(t)
+	in.exec(`TRUNCATE events RESTART IDENTITY; INSERT INTO events (item) SELECT 'tea' FROM generate_series(1, 1024)`)
+	in.exec(`DELETE FROM events WHERE id % 2 = 1`)
+	in.want(`SELECT (max(hi), bool_and(exact)) FROM gapless.pruned`, "(1024,t)")
 }

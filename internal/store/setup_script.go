@@ -45,7 +45,7 @@ func SetupScript(lockTimeout time.Duration, targets ...SetupTarget) Script {
 	var calls strings.Builder
 	for _, target := range targets {
 		fmt.Fprintf(&calls, "CALL gapless.attach(%s, (parse_ident(%s))[1], %s);\n",
-			sqlLiteral(target.Table), sqlLiteral(target.ID), lockTimeoutLiteral(lockTimeout))
+			quoteLiteral(target.Table), quoteLiteral(target.ID), lockTimeoutLiteral(lockTimeout))
 	}
 	return transactionScript(tablesSQL, recordSQL, attachSQL, calls.String(), grantsSQL)
 }
@@ -55,7 +55,7 @@ func SetupScript(lockTimeout time.Duration, targets ...SetupTarget) Script {
 func RemoveScript(lockTimeout time.Duration, tables ...string) Script {
 	literals := make([]string, len(tables))
 	for i, table := range tables {
-		literals[i] = sqlLiteral(table)
+		literals[i] = quoteLiteral(table)
 	}
 	// A name inside the DO block could end its dollar quotes.
 	settings := fmt.Sprintf("SET LOCAL lock_timeout = %s;\nSELECT set_config('gapless.removing', ARRAY[%s]::text[]::text, true) AS removing;\n",
@@ -70,14 +70,4 @@ func transactionScript(parts ...string) Script {
 func lockTimeoutLiteral(timeout time.Duration) string {
 	// PostgreSQL reads 0ms as no limit.
 	return fmt.Sprintf("'%dms'", max(1, cmp.Or(timeout, DefaultLockTimeout).Milliseconds()))
-}
-
-// sqlLiteral quotes text so that it reads the same whatever
-// standard_conforming_strings is.
-func sqlLiteral(text string) string {
-	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
-	if strings.Contains(text, `\`) {
-		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
-	}
-	return quoted
 }

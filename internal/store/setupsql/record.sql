@@ -38,7 +38,7 @@ CREATE OR REPLACE FUNCTION gapless.fold(root regclass, written bigint) RETURNS v
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     previous xid8;
-    cut bigint;
+    seq regclass;
 BEGIN
     -- Count about once in 512 records. nextval would change the application's
     -- lastval(), and random() its seeded series, so the clock decides.
@@ -61,14 +61,22 @@ BEGIN
     END IF;
     PERFORM setval('gapless.last_fold', pg_current_xact_id()::text::bigint);
 
-    SELECT max(hi) INTO cut
-    FROM (SELECT hi FROM gapless.pruned WHERE feed = root ORDER BY hi DESC OFFSET 10000 LIMIT 2) surplus
-    HAVING count(*) = 2;
-    IF cut IS NULL THEN
+    IF NOT EXISTS (SELECT FROM gapless.pruned WHERE feed = root ORDER BY hi DESC OFFSET 10001) THEN
         RETURN;
     END IF;
+    seq := (gapless.find_id(root, NULL)).seq;
     BEGIN
-        WITH folded AS (DELETE FROM gapless.pruned WHERE feed = root AND hi <= cut RETURNING lo, hi)
+        -- Records above the sequence are from before it was restarted. One statement,
+        -- so that the sequence is read after the snapshot of the records is taken.
+        IF has_sequence_privilege(seq, 'SELECT') THEN
+            EXECUTE format('DELETE FROM gapless.pruned WHERE feed = $1 AND hi > (SELECT last_value FROM %s) AND lo > (SELECT last_value FROM %1$s)', seq)
+            USING root;
+        END IF;
+        WITH folded AS (
+            DELETE FROM gapless.pruned WHERE feed = root
+            AND hi <= (SELECT hi FROM gapless.pruned WHERE feed = root ORDER BY hi DESC OFFSET 10000 LIMIT 1)
+            RETURNING lo, hi
+        )
         INSERT INTO gapless.pruned (feed, lo, hi, exact)
         SELECT root, min(lo), max(hi), false FROM folded HAVING count(*) > 0;
     EXCEPTION WHEN serialization_failure THEN

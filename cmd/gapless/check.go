@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/spf13/cobra"
+
+	"github.com/gapless-feed/gapless/internal/config"
+	"github.com/gapless-feed/gapless/internal/store"
+)
+
+func newCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Say whether each table can be a feed, and how to fix it if not",
+		Long: `Check each feed's table, its sequence and the role's grants. It reads only the
+catalog and changes nothing. Exits 1 if any feed would not be served; warnings
+alone exit 0.`,
+		Example: `  gapless check --upstream postgres://app@localhost/shop --feed events
+  gapless check --config config.yaml`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return withFeeds(cmd, func(conn *pgx.Conn, feeds []config.Feed) error {
+				return checkFeeds(cmd.Context(), conn, feeds, cmd.OutOrStdout())
+			})
+		},
+	}
+	config.Database.AddFlags(cmd.Flags())
+	return cmd
+}
+
+func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io.Writer) error {
+	failed := 0
+	for _, feed := range feeds {
+		err := checkFeed(ctx, conn, feed, out)
+		if err == nil {
+			continue
+		}
+		failed++
+		refusal, refused := errors.AsType[*store.Refusal](explainNoTable(err))
+		if refused {
+			fmt.Fprintf(out, "%s: refused: %s\n  fix: %s\n", feed.Name, refusal.Problem, refusal.Fix)
+		} else {
+			fmt.Fprintf(out, "%s: not checked: %v\n", feed.Name, err)
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %s cannot be served", failed, counted(int64(len(feeds)), "feed"))
+	}
+	return nil
+}
+
+func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Writer) error {
+	table, err := store.Inspect(ctx, conn, feed)
+	if err != nil {
+		return err
+	}
+	if _, err := store.FindStateTables(ctx, conn, feed.Snapshot); err != nil {
+		return err
+	}
+	lacking, err := store.MissingTriggers(ctx, conn, table)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "%s: ok\n  table %s, column %s, sequence %s\n", feed.Name, table.Name, table.ID, table.Sequence.Name)
+	switch {
+	case len(lacking) > 0:
+		fmt.Fprintf(out, "  warning: triggers are missing, disabled or out of date on %s; run gapless setup again\n", abridge(lacking))
+	case table.Ledger != 0:
+		fmt.Fprintln(out, "  set up: pruning is recorded exactly")
+	default:
+		fmt.Fprintln(out, "  not set up: prune lowest id first, or run gapless setup")
+	}
+	for _, warning := range table.Warnings {
+		fmt.Fprintf(out, "  warning: %s\n", warning)
+	}
+	return nil
+}
+
+// abridge joins the first few of what may be thousands of names.
+func abridge(names []string) string {
+	const shown = 5
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}

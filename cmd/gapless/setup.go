@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/spf13/cobra"
+
+	"github.com/gapless-feed/gapless/internal/config"
+	"github.com/gapless-feed/gapless/internal/store"
+)
+
+// maxLockTimeout is well inside what PostgreSQL's lock_timeout holds.
+const maxLockTimeout = 24 * time.Hour
+
+type setupRun struct {
+	print, remove bool
+	lockTimeout   time.Duration
+	out           io.Writer
+}
+
+func newSetupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "setup",
+		Short: "Install the optional schema and triggers",
+		Long: `Install the schema gapless, and three triggers on each feed's table and on its
+partitions. They record exactly what is pruned, and tell the proxy the ids of
+inserts that return none. Applications need no new grants, and keep working
+without Gapless.
+
+Run it as the tables' owner or a superuser. It is safe to repeat: do so after
+adding a partition.`,
+		Example: `  gapless setup --upstream postgres://owner@localhost/shop --feed events
+  gapless setup --config config.yaml --print > gapless.sql
+  gapless setup --config config.yaml --remove`,
+		Args: noArgs,
+	}
+	config.Database.AddFlags(cmd.Flags())
+	var run setupRun
+	cmd.Flags().BoolVar(&run.print, "print", false, "print the SQL, for psql, and change nothing")
+	cmd.Flags().BoolVar(&run.remove, "remove", false, "remove these feeds' triggers, and the schema with the last feed")
+	lockTimeout := cmd.Flags().String("lock-timeout", store.DefaultLockTimeout.String(), "hold up a table's writers for at most this `duration` while waiting for a lock")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if run.lockTimeout, err = config.ParseDuration(*lockTimeout); err != nil {
+			return usagef("--lock-timeout: %w", err)
+		}
+		if run.lockTimeout > maxLockTimeout {
+			return usagef("--lock-timeout: give at most %s", maxLockTimeout)
+		}
+		run.out = cmd.OutOrStdout()
+		return withFeeds(cmd, func(conn *pgx.Conn, feeds []config.Feed) error {
+			if run.remove {
+				return run.uninstall(cmd.Context(), conn, feeds)
+			}
+			return run.install(cmd.Context(), conn, feeds)
+		})
+	}
+	return cmd
+}
+
+// install checks every feed before it changes any.
+func (r setupRun) install(ctx context.Context, conn *pgx.Conn, feeds []config.Feed) error {
+	targets := make([]store.SetupTarget, len(feeds))
+	for i, feed := range feeds {
+		table, err := store.Inspect(ctx, conn, feed)
+		if err != nil {
+			return fmt.Errorf("feed %s: %w", feed.Name, explainNoTable(err))
+		}
+		targets[i] = store.SetupTarget{Table: table.Name, ID: table.ID}
+	}
+	if r.print {
+		return r.show(store.SetupScript(r.lockTimeout, targets...))
+	}
+	// One transaction each, so that no table stays locked while another is awaited.
+	for i, target := range targets {
+		if err := r.apply(ctx, conn, feeds[i], store.SetupScript(r.lockTimeout, target), "set up"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r setupRun) uninstall(ctx context.Context, conn *pgx.Conn, feeds []config.Feed) error {
+	var all []string
+	for _, feed := range feeds {
+		var tables []string
+		outcome := "setup removed"
+		switch table, err := store.FindTable(ctx, conn, feed.Table); {
+		case errors.Is(err, store.ErrNoTable):
+			outcome = "no such table; removed what dropped tables had left"
+		case err != nil:
+			return fmt.Errorf("feed %s: %w", feed.Name, err)
+		default:
+			tables, all = []string{table}, append(all, table)
+		}
+		if !r.print {
+			if err := r.apply(ctx, conn, feed, store.RemoveScript(r.lockTimeout, tables...), outcome); err != nil {
+				return err
+			}
+		}
+	}
+	if r.print {
+		return r.show(store.RemoveScript(r.lockTimeout, all...))
+	}
+	return nil
+}
+
+func (r setupRun) show(script store.Script) error {
+	_, err := io.WriteString(r.out, string(script))
+	return err
+}
+
+func (r setupRun) apply(ctx context.Context, conn *pgx.Conn, feed config.Feed, script store.Script, outcome string) error {
+	switch err := script.Run(ctx, conn); {
+	case errors.Is(err, store.ErrBusy):
+		return fmt.Errorf("feed %s is unchanged: %w; end the long transactions that use it (see pg_stat_activity), or raise --lock-timeout", feed.Name, err)
+	case err != nil:
+		return fmt.Errorf("feed %s: %w", feed.Name, err)
+	}
+	fmt.Fprintf(r.out, "%s: %s\n", feed.Name, outcome)
+	return nil
+}
