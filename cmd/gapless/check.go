@@ -44,7 +44,7 @@ func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io
 		failed++
 		refusal, refused := errors.AsType[*store.Refusal](explainNoTable(err))
 		if refused {
-			fmt.Fprintf(out, "%s: refused: %s\n  fix: %s\n", feed.Name, refusal.Problem, refusal.Fix)
+			fmt.Fprintf(out, "%s: refused: %s\n  fix: %s\n", feed.Name, harmless(refusal.Problem), harmless(refusal.Fix))
 		} else {
 			fmt.Fprintf(out, "%s: not checked: %v\n", feed.Name, err)
 		}
@@ -67,17 +67,17 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%s: ok\n  table %s, column %s, sequence %s\n", feed.Name, table.Name, table.ID, table.Sequence.Name)
+	fmt.Fprintf(out, "%s: ok\n  table %s, column %s, sequence %s\n", feed.Name, harmless(table.Name), harmless(table.ID), harmless(table.Sequence.Name))
 	switch {
 	case len(lacking) > 0:
-		fmt.Fprintf(out, "  warning: triggers are missing, disabled or out of date on %s; run gapless setup again\n", abridge(lacking))
+		fmt.Fprintf(out, "  warning: triggers are missing, disabled or out of date on %s; run gapless setup again\n", harmless(abridge(lacking)))
 	case table.Ledger != 0:
 		fmt.Fprintln(out, "  set up: pruning is recorded exactly")
 	default:
 		fmt.Fprintln(out, "  not set up: prune lowest id first, or run gapless setup")
 	}
 	for _, warning := range table.Warnings {
-		fmt.Fprintf(out, "  warning: %s\n", warning)
+		fmt.Fprintf(out, "  warning: %s\n", harmless(warning))
 	}
 	return nil
 }
