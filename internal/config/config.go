@@ -9,7 +9,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 )
 
-// ListenOff, as the value of Listen, serves feeds without a proxy.
+// ListenOff is the value of Listen that serves feeds without a proxy.
 const ListenOff = "off"
 
 // LogFormat is how log lines are written.
