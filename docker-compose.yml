@@ -1,0 +1,108 @@
+# Two servers, each with a sidecar and a cache of its own, on one PostgreSQL.
+#
+#   docker compose up
+#   curl -d '{"change": 5}' 127.0.0.1:8081/stock/tea    # write on one
+#   curl 127.0.0.1:8082/stock/tea                       # read from the other's cache
+#
+# The default password and token are for trying it out; only loopback can reach it.
+
+x-locked-down: &locked-down
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+
+x-often: &often
+  interval: 2s
+  timeout: 5s
+  retries: 5
+  start_period: 1m
+
+x-sidecar: &sidecar
+  <<: *locked-down
+  build:
+    context: .
+    target: gapless
+    args: &build-args
+      GO_IMAGE: ${GO_IMAGE:-golang:1.26}
+  command: [serve, --config=/etc/gapless.yaml, --listen=0.0.0.0:6432, --http=0.0.0.0:8432, --wait=all]
+  environment:
+    GAPLESS_UPSTREAM: postgres://stock@postgres/stock?sslmode=disable
+    PGPASSWORD: &password ${POSTGRES_PASSWORD:-stock}
+    GAPLESS_TOKEN: &token ${GAPLESS_TOKEN:-stock}
+  volumes: ["./examples/stockboard/gapless.yaml:/etc/gapless.yaml:ro"]
+  healthcheck:
+    <<: *often
+    test: [CMD, gapless, status]
+  # Longer than the default drain_timeout.
+  stop_grace_period: 30s
+  depends_on:
+    postgres: {condition: service_healthy}
+
+x-board: &board
+  <<: *locked-down
+  build:
+    context: .
+    target: stockboard
+    args: *build-args
+  healthcheck:
+    <<: *often
+    test: [CMD, stockboard, -check, "http://127.0.0.1:8080/healthz"]
+
+x-board-environment: &board-environment
+  PGPASSWORD: *password
+  GAPLESS_TOKEN: *token
+  STOCKBOARD_LISTEN: 0.0.0.0:8080
+
+services:
+  postgres:
+    image: ${POSTGRES_IMAGE:-postgres:17}
+    environment:
+      POSTGRES_USER: stock
+      POSTGRES_PASSWORD: *password
+    volumes: ["data:/var/lib/postgresql/data"]
+    ports: ["127.0.0.1:${POSTGRES_PORT:-5440}:5432"]
+    healthcheck:
+      <<: *often
+      # Over TCP, which the image's first-start server does not listen on.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=stock]
+    # A fast shutdown, which does not wait for the sidecars to disconnect.
+    stop_signal: SIGINT
+    restart: unless-stopped
+
+  sidecar-a:
+    <<: *sidecar
+    ports:
+      - 127.0.0.1:${PROXY_A_PORT:-6432}:6432
+      - 127.0.0.1:${HTTP_A_PORT:-8432}:8432
+
+  sidecar-b:
+    <<: *sidecar
+    ports:
+      - 127.0.0.1:${PROXY_B_PORT:-6433}:6432
+      - 127.0.0.1:${HTTP_B_PORT:-8433}:8432
+
+  # A board writes through its own sidecar only. Its cache follows that one too,
+  # and moves to the other if it fails.
+  board-a:
+    <<: *board
+    environment:
+      <<: *board-environment
+      STOCKBOARD_NAME: a
+      DATABASE_URL: postgres://stock@sidecar-a:6432/stock?sslmode=disable&connect_timeout=5
+      GAPLESS_URL: http://sidecar-a:8432,http://sidecar-b:8432
+    ports: ["127.0.0.1:${BOARD_A_PORT:-8081}:8080"]
+    depends_on: [sidecar-a]
+
+  board-b:
+    <<: *board
+    environment:
+      <<: *board-environment
+      STOCKBOARD_NAME: b
+      DATABASE_URL: postgres://stock@sidecar-b:6432/stock?sslmode=disable&connect_timeout=5
+      GAPLESS_URL: http://sidecar-b:8432,http://sidecar-a:8432
+    ports: ["127.0.0.1:${BOARD_B_PORT:-8082}:8080"]
+    depends_on: [sidecar-b]
+
+volumes:
+  data:
