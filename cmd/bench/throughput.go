@@ -1,0 +1,156 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// pgbenchRun is what pgbench reports. Its rate leaves out the time to connect.
+type pgbenchRun struct{ transactions, tps float64 }
+
+var pgbenchReport = regexp.MustCompile(`(?s)actually processed: (\d+).*\ntps = ([\d.]+)`)
+
+// pgbench runs prepared statements for the length of a trial.
+func (l *lab) pgbench(ctx context.Context, dsn string, clients int, workload string) (run pgbenchRun, err error) {
+	text, err := output(ctx, l.server.Program("pgbench"), "--no-vacuum", "--protocol=prepared", workload,
+		fmt.Sprint("--client=", clients), fmt.Sprint("--jobs=", min(clients, runtime.NumCPU())), fmt.Sprint("--time=", l.seconds), dsn)
+	if err != nil {
+		return run, err
+	}
+	match := pgbenchReport.FindStringSubmatch(text)
+	if match == nil {
+		return run, fmt.Errorf("pgbench printed no rate:\n%s", text)
+	}
+	run.transactions, _ = strconv.ParseFloat(match[1], 64)
+	run.tps, _ = strconv.ParseFloat(match[2], 64)
+	return run, nil
+}
+
+// relayThroughput holds Gapless to PgBouncer's rate at a job, with the other
+// routes beside them.
+func (l *lab) relayThroughput(ctx context.Context, title string, m metric, job func(context.Context, *relay) (sample, error)) ([]row, error) {
+	db, err := l.accounts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r, err := l.compete(ctx, gapless.through(db, job), pgBouncer.through(db, job),
+		haProxy.through(db, job).asExtra(), direct.through(db, job).asExtra())
+	return r.versus(title, m, gapless.name, pgBouncer.name, atLeast(1), haProxy.name, direct.name), err
+}
+
+func selectOnly(clients int) func(context.Context, *lab) ([]row, error) {
+	return func(ctx context.Context, l *lab) ([]row, error) {
+		title := fmt.Sprintf("pgbench select-only, prepared, `-c %d`", clients)
+		return l.relayThroughput(ctx, title, transactionRate, func(ctx context.Context, via *relay) (sample, error) {
+			run, err := l.pgbench(ctx, via.dsn, clients, "--select-only")
+			return sample{transactionRate: run.tps}, err
+		})
+	}
+}
+
+func insertThroughput(ctx context.Context, l *lab) ([]row, error) {
+	script, err := l.writeFile("BEGIN;\n" + insertEvent + ";\nCOMMIT;\n")
+	if err != nil {
+		return nil, err
+	}
+	job := func(ctx context.Context, p *pipeline) (sample, error) {
+		run, err := l.pgbench(ctx, p.via.dsn, 16, "--file="+script)
+		if err != nil {
+			return nil, err
+		}
+		ended := time.Now()
+		settled, table, err := p.settle(ctx)
+		received, _ := p.tally.received()
+		// A subscriber that falls behind must not make its writers look faster.
+		seconds := run.transactions/run.tps + max(0, settled.Sub(ended).Seconds())
+		return sample{transactionRate: run.transactions / seconds, lostEvents: float64(table.Minus(received).Count())}, err
+	}
+	rival := design{name: "PgBouncer and `pgoutput`", route: pgBouncer, read: pgoutput}
+	triggers := design{name: "Gapless after `setup`", route: gapless, read: sidecarFeed.read, setup: true}
+	polling := design{name: "PgBouncer and a poller", route: pgBouncer, read: poller, lossy: true}
+	extras, names := l.extras(job, sidecarStream,
+		design{name: "HAProxy and `pgoutput`", route: haProxy, read: pgoutput},
+		design{name: "direct and `pgoutput`", route: direct, read: pgoutput},
+		design{name: "PgBouncer and `NOTIFY`", route: pgBouncer, read: listenNotify},
+		polling)
+	r, err := l.compete(ctx, append(extras, sidecarFeed.running(l, job), rival.running(l, job), triggers.running(l, job))...)
+
+	rows := r.versus("`BEGIN; INSERT … RETURNING id; COMMIT`, 16 clients, a live subscriber",
+		transactionRate, sidecarFeed.name, rival.name, atLeast(1), names...)
+	without := r.of(sidecarFeed.name, transactionRate)
+	without.name = "without them"
+	return append(rows,
+		row{title: "Events lost in such a trial", subject: r.of(sidecarFeed.name, lostEvents), against: r.of(polling.name, lostEvents)},
+		row{"The same load with `setup`'s triggers", r.of(triggers.name, transactionRate), without, atLeast(0.9)}), err
+}
+
+const copyRowBytes = 1000
+
+// copyJob moves so many rows, and returns how many bytes went. Neither end stores
+// them, so that the relay's cost is not hidden behind a disk's.
+type copyJob func(ctx context.Context, conn *pgconn.PgConn, rows int) (int64, error)
+
+func copyThroughput(direction string, move copyJob) func(context.Context, *lab) ([]row, error) {
+	return func(ctx context.Context, l *lab) ([]row, error) {
+		rows := l.scaled(1_000_000)
+		title := fmt.Sprintf("`COPY` %s, %s MB", direction, number(float64(rows)*copyRowBytes/1e6))
+		return l.relayThroughput(ctx, title, byteRate, func(ctx context.Context, via *relay) (sample, error) {
+			conn, err := pgconn.Connect(ctx, via.dsn)
+			if err != nil {
+				return nil, err
+			}
+			defer conn.Close(ctx)
+			started := time.Now()
+			moved, err := move(ctx, conn, rows)
+			if err == nil && moved != int64(rows)*copyRowBytes {
+				err = fmt.Errorf("%d bytes arrived for %d rows", moved, rows)
+			}
+			return sample{byteRate: float64(moved) / 1e6 / time.Since(started).Seconds()}, err
+		})
+	}
+}
+
+func copyIn(ctx context.Context, conn *pgconn.PgConn, rows int) (int64, error) {
+	if err := conn.Exec(ctx, "CREATE TEMPORARY TABLE sink (line text)").Close(); err != nil {
+		return 0, err
+	}
+	size := int64(rows) * copyRowBytes
+	source := &io.LimitedReader{R: &repeater{text: bytes.Repeat([]byte(strings.Repeat("x", copyRowBytes-1)+"\n"), 100)}, N: size}
+	_, err := conn.CopyFrom(ctx, source, "COPY sink FROM STDIN WHERE false")
+	return size - source.N, err
+}
+
+func copyOut(ctx context.Context, conn *pgconn.PgConn, rows int) (int64, error) {
+	var received byteCounter
+	_, err := conn.CopyTo(ctx, &received,
+		fmt.Sprintf("COPY (SELECT repeat('x', %d) FROM (SELECT generate_series(1, %d)) n) TO STDOUT", copyRowBytes-1, rows))
+	return int64(received), err
+}
+
+// repeater reads its text over and over.
+type repeater struct {
+	text []byte
+	at   int
+}
+
+func (r *repeater) Read(p []byte) (int, error) {
+	n := copy(p, r.text[r.at:])
+	r.at = (r.at + n) % len(r.text)
+	return n, nil
+}
+
+type byteCounter int64
+
+func (c *byteCounter) Write(p []byte) (int, error) {
+	*c += byteCounter(len(p))
+	return len(p), nil
+}
