@@ -43,7 +43,7 @@ func failed(t *testing.T, w *wait, names ...string) {
 	}
 }
 
-func about(t *testing.T, got, want time.Duration) {
+func tookAbout(t *testing.T, got, want time.Duration) {
 	t.Helper()
 	if got < want-want/20 || got > want+want/7 {
 		t.Fatalf("took %v, want about %v", got, want)
@@ -95,7 +95,7 @@ func TestDeadOrStuckSubscriberCostsOneLease(t *testing.T) {
 			}
 		}
 		waiting := a.write()
-		about(t, w.delay(waiting, renew), lease)
+		tookAbout(t, w.delay(waiting, renew), lease)
 		passed(t, waiting)
 		renew()
 		passed(t, a.write())
@@ -171,7 +171,7 @@ func TestOldLongerLeaseOutlivesAMove(t *testing.T) {
 	brief := w.start(time.Second)
 	a.request(alice, 0)
 	brief.request(alice, 0)
-	about(t, w.delay(brief.write(), nil), lease)
+	tookAbout(t, w.delay(brief.write(), nil), lease)
 }
 
 func TestLeaveThroughAnySidecarEndsTheWait(t *testing.T) {
@@ -222,7 +222,7 @@ func TestNewSidecarLearnsOfAKilledOnesLeases(t *testing.T) {
 	a.frozen = true
 	waiting := w.start(time.Second).write()
 	waitsFor(t, waiting, "alice")
-	about(t, w.delay(waiting, nil), lease)
+	tookAbout(t, w.delay(waiting, nil), lease)
 }
 
 func TestLoneRestartWaitsOutOneLease(t *testing.T) {
@@ -235,7 +235,7 @@ func TestLoneRestartWaitsOutOneLease(t *testing.T) {
 	waiting := second.write()
 	w.pass(introductions)
 	failed(t, second.write("nobody"), "nobody")
-	about(t, w.delay(waiting, nil), lease)
+	tookAbout(t, w.delay(waiting, nil), lease)
 	passed(t, waiting)
 }
 
@@ -247,7 +247,7 @@ func TestFarewellEndsLeasesOnTime(t *testing.T) {
 	if a.sending, settled = a.farewell(w.now); settled {
 		t.Fatal("settled with a lease running")
 	}
-	about(t, w.delay(b.write(), nil), lease/2)
+	tookAbout(t, w.delay(b.write(), nil), lease/2)
 }
 
 func TestFarewellIsSettledOnlyOnceAllLeasesHaveEnded(t *testing.T) {
@@ -277,7 +277,7 @@ func TestAnotherProtocolVersionHoldsWaitsUp(t *testing.T) {
 	w, a, _ := pair(t)
 	w.log = append(w.log, "hello", "gapless 2 future 1 3000\n{}")
 	w.settle()
-	about(t, w.delay(a.write(), nil), 3*time.Second)
+	tookAbout(t, w.delay(a.write(), nil), 3*time.Second)
 }
 
 func TestBusyLoneWriterSendsFewMessages(t *testing.T) {
@@ -335,4 +335,53 @@ func TestSubscribersAreLimitedAndForgotten(t *testing.T) {
 	if left := len(a.subscribers) + len(a.session.claims) + len(a.session.unheard); left != 0 {
 		t.Fatalf("%d entries are left", left)
 	}
+}
+
+func TestAnswerDoesNotCoverASeatThatMovedInAfterTheQuestion(t *testing.T) {
+	w, a, b := pair(t)
+	c := w.start(lease)
+	a.request(alice, 0)
+	b.request(bob, 0)
+	waiting := c.write()
+	b.read = 0 // to b she seems caught up
+	if _, err := b.renew(w.now, b, seat{table, alice}, at(0)); err != nil {
+		t.Fatal(err)
+	}
+	w.settle()
+	b.request(bob, 1)
+	w.pass(tickEvery)
+	waitsFor(t, waiting, "alice")
+}
+
+func TestWaitKnowsOfAJoinOrTheJoinerReadsItsCommit(t *testing.T) {
+	for lag := time.Duration(0); lag < 3*lookback; lag += time.Millisecond {
+		w, a, b := pair(t)
+		a.write() // a has just heard the log, and then hears nothing for a while
+		a.frozen = true
+		sub, err := b.renew(w.now, b, seat{table, bob}, at(1))
+		if err != nil {
+			t.Fatal(err)
+		}
+		w.pass(min(lag, joinDelay))
+		readFirst := lag >= joinDelay
+		if readFirst {
+			sub.admit(sub.epoch, b.tail())
+			w.pass(lag - joinDelay)
+		}
+		if waiting := a.write(); waiting.done && readFirst {
+			t.Fatalf("%v after a join, a wait passed without it", lag)
+		}
+	}
+}
+
+func TestSidecarThatDiesBeforeItsRosterHoldsWaitsUp(t *testing.T) {
+	w, a, b := pair(t)
+	b.frozen = true
+	a.request(alice, 0)
+	a.session.due = true
+	a.send()
+	fresh := w.start(time.Second)
+	a.commit()
+	a.frozen = true
+	tookAbout(t, w.delay(fresh.write(), nil), lease)
 }

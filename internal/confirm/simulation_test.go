@@ -96,7 +96,8 @@ func (s *simulation) stepSidecar(faults bool) {
 		sc.reconnect()
 	default:
 		hear := func() {
-			for sc.hearNext() && !s.chance(4) {
+			for range 1 + s.rand.IntN(6) {
+				sc.hearNext()
 			}
 		}
 		[]func(){sc.send, sc.commit, hear, sc.step, sc.readForWaits}[action]()
@@ -122,19 +123,19 @@ func (s *simulation) replace(i int) {
 func (s *simulation) stepCache(faults bool) {
 	c := s.caches[s.rand.IntN(len(s.caches))]
 	sc, st := s.sidecars[c.at], seat{table, c.Member}
-	switch {
+	switch roll := s.rand.IntN(500); {
 	case c.idleUntil.After(s.now):
-	case faults && s.chance(100):
+	case faults && roll < 5:
 		c.idleUntil = s.soon()
-	case faults && s.chance(100):
+	case faults && roll < 10:
 		c.at, c.call = s.rand.IntN(len(s.sidecars)), nil
-	case faults && s.chance(500):
+	case faults && roll == 10:
 		c.until, c.call, c.Instance = time.Time{}, nil, c.Instance+"+"
 		s.sidecars[s.rand.IntN(len(s.sidecars))].leave(s.now, st)
-	case faults && s.chance(500):
+	case faults && roll == 11:
 		sc.reload(s.now, st)
 		c.call = nil
-	case faults && s.chance(500):
+	case faults && roll == 12:
 		c.until, c.call, c.applied = time.Time{}, nil, c.applied/2 // restarted from an old cursor
 	case c.call == nil:
 		sub, _ := sc.renew(s.now, sc, st, at(c.applied))
@@ -166,12 +167,12 @@ func (s *simulation) continueCall(c *cache) {
 }
 
 func (s *simulation) write() {
-	var about scope
+	var audience scope
 	if s.chance(3) {
-		about.names = []string{s.caches[s.rand.IntN(len(s.caches))].Name}
+		audience.names = []string{s.caches[s.rand.IntN(len(s.caches))].Name}
 	}
 	s.commits++
-	s.writes = append(s.writes, write{s.sidecars[s.rand.IntN(len(s.sidecars))].begin(s.now, about), s.commits})
+	s.writes = append(s.writes, write{s.sidecars[s.rand.IntN(len(s.sidecars))].begin(s.now, audience), s.commits})
 }
 
 // verify holds the world to the invariant.

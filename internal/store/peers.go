@@ -96,8 +96,7 @@ func (p *Peers) listen(ctx context.Context, conn *pgx.Conn, id string) error {
 		return err
 	}
 	if err := conn.QueryRow(ctx, noneLostSQL, int64(conn.PgConn().PID())).Scan(&p.NoneLost); err != nil {
-		var refused *pgconn.PgError // an older server, or a role that may not look
-		if !errors.As(err, &refused) {
+		if sqlState(err) == "" { // a role that may not look merely has no proof
 			return err
 		}
 	}
