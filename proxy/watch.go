@@ -2,8 +2,10 @@ package proxy
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/proxy/internal/observe"
 	"github.com/gapless-feed/gapless/tracker"
 )
 
@@ -50,4 +52,27 @@ type Commits interface {
 	// the call, or ctx ends. The proxy shows an error to the application as a
 	// WARNING.
 	Await(ctx context.Context, session *tracker.Session, audience api.Audience) error
+}
+
+// noticesSetting tells the triggers of `gapless setup` that a proxy listens.
+const noticesSetting = "gapless.notices"
+
+// SetWatch replaces what the proxy looks for, on open connections too. A sink
+// that has heard of a transaction still hears of its end.
+func (p *Proxy) SetWatch(watch Watch) {
+	var targets []observe.Target
+	for _, table := range watch.Tables {
+		// Observers tell sinks apart with ==, which panics on a func or a slice.
+		sink := table.Sink
+		if !reflect.ValueOf(sink).Comparable() {
+			sink = &struct{ Sink }{sink}
+		}
+		for _, r := range table.Relations {
+			targets = append(targets, observe.Target{
+				Database: table.Database, Schema: r.Schema, Name: r.Name, OID: r.OID, IDColumn: r.IDColumn, Sink: sink,
+			})
+		}
+	}
+	p.shared.SetTargets(targets)
+	p.askForNotices.Store(watch.AskForNotices)
 }

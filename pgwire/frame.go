@@ -1,0 +1,123 @@
+// Package pgwire frames PostgreSQL's wire protocol, reads start-up packets and
+// pairs replies with requests. It is not a supported Go API.
+//
+// Messages on the relay's path are read in place, without allocating. The few
+// that are made, or read once a connection, go through pgproto3.
+package pgwire
+
+import (
+	"encoding/binary"
+	"math"
+	"sync"
+)
+
+// HeaderSize is the size of a message's type and length.
+const HeaderSize = 5
+
+// MaxKept is how much of one message a Framer shows. The rest streams past.
+const MaxKept = 1 << 20
+
+// Message is a message, or the start of one.
+type Message struct {
+	// Raw has the header and as much of the body as was kept.
+	Raw []byte
+	// Cut says that the body goes on beyond Raw.
+	Cut bool
+}
+
+// Body returns what Raw has of the body.
+func (m Message) Body() []byte { return m.Raw[HeaderSize:] }
+
+// Framer finds the messages in a stream that arrives in pieces of any size.
+// The zero value stands before the first message.
+type Framer struct {
+	// kept is the start of the message that straddles pieces; nil between messages.
+	kept *[]byte
+	// spent backs the last Message returned, until the next call.
+	spent *[]byte
+	limit int // how much of the current message to keep
+	left  int // bytes of its body still to come, once the header is whole
+	cut   bool
+	// broken is set by an impossible length. The peer will end the connection.
+	broken bool
+}
+
+var keptPool = sync.Pool{New: func() any { return new([]byte) }}
+
+// AtBoundary reports whether the next byte begins a message.
+func (f *Framer) AtBoundary() bool { return f.kept == nil && !f.broken }
+
+// Broken reports whether the stream has stopped making sense. Next must not be
+// called again.
+func (f *Framer) Broken() bool { return f.broken }
+
+// Type returns the type of the message that src, which is not empty, begins or
+// continues.
+func (f *Framer) Type(src []byte) byte {
+	if f.kept != nil {
+		return (*f.kept)[0]
+	}
+	return src[0]
+}
+
+// Next consumes n bytes of src, up to the end of the current message, and says
+// whether that message is done. If it is not, msg is what has been kept so far,
+// which may be less than a header. A message that straddles pieces keeps its
+// body only if keep was set for its first piece. msg is valid until the next
+// call to Next or Rest, and while src is.
+func (f *Framer) Next(src []byte, keep bool) (msg Message, n int, done bool) {
+	if f.kept == nil && len(src) >= HeaderSize {
+		if size := int64(binary.BigEndian.Uint32(src[1:])) + 1; size >= HeaderSize && size <= int64(min(len(src), MaxKept)) {
+			return Message{Raw: src[:size]}, int(size), true
+		}
+	}
+	return f.straddle(src, keep)
+}
+
+func (f *Framer) straddle(src []byte, keep bool) (msg Message, n int, done bool) {
+	if f.kept == nil {
+		f.begin(keep)
+	}
+	kept := f.kept
+	if missing := HeaderSize - len(*kept); missing > 0 {
+		n = min(missing, len(src))
+		*kept = append(*kept, src[:n]...)
+		if n < missing {
+			return Message{Raw: *kept}, n, false
+		}
+		length := binary.BigEndian.Uint32((*kept)[1:])
+		if length < 4 || length > math.MaxInt32 {
+			f.broken = true
+			return Message{Raw: *kept}, n, false
+		}
+		f.left = int(length) - 4
+	}
+	body := min(f.left, len(src)-n)
+	room := min(body, f.limit-len(*kept))
+	*kept = append(*kept, src[n:n+room]...)
+	f.cut = f.cut || room < body
+	f.left -= body
+	if f.left == 0 {
+		f.kept, f.spent = nil, kept
+	}
+	return Message{Raw: *kept, Cut: f.cut || f.left > 0}, n + body, f.left == 0
+}
+
+func (f *Framer) begin(keep bool) {
+	f.Rest()
+	f.kept, _ = keptPool.Get().(*[]byte)
+	f.limit, f.cut = HeaderSize, false
+	if keep {
+		f.limit = MaxKept
+	}
+}
+
+// Rest gives up the buffer behind the last message, so that an idle connection
+// holds none.
+func (f *Framer) Rest() {
+	if f.spent != nil {
+		*f.spent = (*f.spent)[:0]
+		keptPool.Put(f.spent)
+		f.spent = nil
+	}
+}

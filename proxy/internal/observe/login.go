@@ -1,0 +1,79 @@
+package observe
+
+import (
+	"github.com/gapless-feed/gapless/pgwire"
+)
+
+// Login is how a login went.
+type Login struct {
+	// Refusal is the code of the server's error; empty if the client is in.
+	Refusal pgwire.SQLState
+	// Challenged says that the server asked for a password or another proof.
+	Challenged bool
+	// BoundChannel says that the client tied its proof to the TLS certificate.
+	BoundChannel bool
+	// CancelKey is what a cancel request for this connection quotes.
+	CancelKey string
+}
+
+type login struct {
+	Login
+	plaintext bool
+	answered  bool
+	report    func(Login)
+}
+
+func (l *login) fromClient(body []byte) {
+	if !l.answered {
+		fields := pgwire.Read(body)
+		l.answered, l.BoundChannel = true, pgwire.BindsChannel(string(fields.Text()))
+	}
+}
+
+func (l *login) finish() {
+	if report := l.report; report != nil {
+		l.report = nil
+		report(l.Login)
+	}
+}
+
+func (o *Observer) loginReply(typ byte, msg pgwire.Message) verdict {
+	l, fields := o.login, pgwire.Read(msg.Body())
+	switch typ {
+	case pgwire.Authentication:
+		l.Challenged = l.Challenged || fields.Uint32() != 0
+		// libpq refuses an offer of channel binding on a connection without TLS.
+		if offer := pgwire.WithoutChannelBinding(msg); l.plaintext && offer != nil {
+			return verdict{before: offer, drop: true}
+		}
+	case pgwire.BackendKeyData:
+		l.CancelKey, o.session.PID = string(msg.Body()), fields.Uint32()
+	case pgwire.ErrorResponse:
+		code, _ := pgwire.Report(msg.Body())
+		l.Refusal = pgwire.SQLState(code)
+		l.finish()
+	case pgwire.ReadyForQuery:
+		o.login, o.settled = nil, true
+		l.finish()
+		if !o.passive {
+			return warn(o.wait.current.problem)
+		}
+	}
+	return verdict{}
+}
+
+func (o *Observer) parameterChanged(body []byte) {
+	fields := pgwire.Read(body)
+	switch name, value := fields.Text(), fields.Text(); string(name) {
+	case "application_name":
+		if string(value) != o.session.Application {
+			renamed := *o.session
+			renamed.Application = string(value)
+			o.session = &renamed
+		}
+	case "standard_conforming_strings":
+		o.dialect.Backslashes = string(value) == "off"
+	case "search_path", "session_authorization":
+		o.prepared.era++
+	}
+}

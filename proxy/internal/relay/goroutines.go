@@ -1,0 +1,182 @@
+package relay
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	// idleBuffer is the size of a read while little is flowing.
+	idleBuffer = 2 << 10
+	// farewellTimeout is how long a stopped connection waits for a client to read.
+	farewellTimeout = 250 * time.Millisecond
+)
+
+var bulkBuffers = sync.Pool{New: func() any { return new([bulkBuffer]byte) }}
+
+// pumps relays with a goroutine each way. Only the one that reads the server
+// writes to the client.
+type pumps struct {
+	Link
+
+	// mu guards the observer and the fields below. It is never held during I/O.
+	mu       sync.Mutex
+	draining bool
+	farewell []byte // set by Stop
+	// ended: nothing more goes to the server.
+	ended bool
+}
+
+// Go relays a link on goroutines of its own.
+func Go(link Link) Relay {
+	p := &pumps{Link: link}
+	go p.run()
+	return p
+}
+
+func (p *pumps) Drain() {
+	p.locked(func() { p.draining = true })
+	p.interrupt()
+}
+
+func (p *pumps) Stop(farewell []byte) {
+	p.locked(func() { p.farewell = farewell })
+	_ = p.Client.SetWriteDeadline(time.Now().Add(farewellTimeout))
+	p.interrupt()
+}
+
+// interrupt makes toClient look at the state again.
+func (p *pumps) interrupt() { _ = p.Server.SetReadDeadline(time.Unix(1, 0)) }
+
+func (p *pumps) locked(f func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f()
+}
+
+func (p *pumps) run() {
+	other := make(chan error, 1)
+	go func() {
+		fault := Guard(p.toServer)
+		if fault != nil {
+			_ = p.Server.Close()
+		}
+		other <- fault
+	}()
+	fault := Guard(p.toClient)
+	_ = p.Client.Close()
+	_ = p.Server.Close()
+	p.Owner.Closed(errors.Join(fault, <-other, Guard(p.Observer.Close)))
+}
+
+func (p *pumps) toServer() {
+	in := reader{conn: p.Client}
+	for {
+		data, err := in.read()
+		var ended, draining bool
+		p.locked(func() {
+			if ended, draining = p.ended, p.draining; !ended {
+				p.Observer.FromClient(data)
+			}
+		})
+		if ended || !write(p.Server, data) {
+			return
+		}
+		if draining { // the bytes may have been the last that no reply follows
+			p.interrupt()
+		}
+		if err != nil {
+			if server, ok := p.Server.(interface{ CloseWrite() error }); ok {
+				_ = server.CloseWrite()
+			}
+			return
+		}
+	}
+}
+
+func (p *pumps) toClient() {
+	in := reader{conn: p.Server}
+	var err error
+	for data := p.First; p.forward(data); data, err = in.read() {
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			_ = p.Server.SetReadDeadline(time.Time{})
+		} else if err != nil {
+			return
+		}
+		if p.leave() {
+			return
+		}
+	}
+}
+
+// forward reports whether the client took the server's bytes.
+func (p *pumps) forward(data []byte) bool {
+	p.locked(func() { data = p.Observer.FromServer(nil, data) })
+	for write(p.Client, data) {
+		p.mu.Lock()
+		audience, held := p.Observer.Held()
+		session := p.Observer.Session()
+		p.mu.Unlock()
+		if !held {
+			return true
+		}
+		failure := p.Owner.Await(session, audience)
+		p.locked(func() { data = p.Observer.Release(nil, failure) })
+	}
+	return false
+}
+
+// leave says goodbye if it is time to.
+func (p *pumps) leave() bool {
+	p.mu.Lock()
+	idle := p.draining && p.Observer.Idle()
+	farewell, atBoundary := p.farewell, p.Observer.AtBoundary()
+	p.ended = idle || farewell != nil
+	p.mu.Unlock()
+	switch {
+	case idle:
+		_ = p.Server.SetWriteDeadline(time.Now().Add(farewellTimeout))
+		write(p.Server, terminate)
+		write(p.Client, Shutdown)
+	case farewell == nil:
+		return false
+	case atBoundary:
+		write(p.Client, farewell)
+	}
+	return true
+}
+
+func write(conn net.Conn, data []byte) bool {
+	if len(data) == 0 {
+		return true
+	}
+	_, err := conn.Write(data)
+	return err == nil
+}
+
+// reader reads into a small buffer, and borrows a big one while reads are big.
+type reader struct {
+	conn  net.Conn
+	small [idleBuffer]byte
+	bulk  *[bulkBuffer]byte
+	last  int
+}
+
+// read returns bytes that are valid until the next call.
+func (r *reader) read() (data []byte, err error) {
+	data = r.small[:]
+	if r.last >= idleBuffer {
+		if r.bulk == nil {
+			r.bulk, _ = bulkBuffers.Get().(*[bulkBuffer]byte)
+		}
+		data = r.bulk[:]
+	} else if r.bulk != nil {
+		bulkBuffers.Put(r.bulk)
+		r.bulk = nil
+	}
+	r.last, err = r.conn.Read(data)
+	return data[:r.last], err
+}
