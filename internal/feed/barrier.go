@@ -6,6 +6,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/internal/store"
 )
 
 // Barrier returns the feed's position after a complete read begun after the call.
@@ -25,25 +26,29 @@ func (f *Feed) Position() cursor.Position {
 	return cursor.Position{High: idset.MinID}
 }
 
-// Absent reports whether the table was missing when it was last looked for.
-func (f *Feed) Absent() bool { return f.view.Load().absent }
-
-// Lacks counts the ids that had committed at target and that ack does not hold.
-func (f *Feed) Lacks(ack cursor.Cursor, target cursor.Position) int64 {
-	t := f.view.Load().tail
-	if t == nil || ack.History != t.history {
-		return math.MaxInt64
+// Vouch returns a cursor that Lacks can judge. One from elsewhere is checked against
+// the table first: after a restore, it can look caught up and not be.
+func (f *Feed) Vouch(ctx context.Context, c cursor.Cursor) (cursor.Cursor, error) {
+	if t := f.view.Load().tail; t != nil && c.Reader == t.reader {
+		return c, nil
 	}
-	lacking := ack.Needs().Through(target.High).Minus(target.Open).Minus(t.dead).Count()
-	if lacking == 0 && !t.recognises(ack) {
-		return 1
+	v, err := f.refresh(ctx, false)
+	if err != nil {
+		return c, err
 	}
-	return lacking
+	err = f.withReading(ctx, v.tail, func(ctx context.Context, r *store.Reading) (err error) {
+		c, err = f.check(ctx, r, v.tail, c)
+		return err
+	})
+	return c, err
 }
 
-// recognises reports, without asking the table, whether a cursor's ids mean the same
-// rows as the session's. After a restore, one can look caught up and not be.
-func (t *tail) recognises(c cursor.Cursor) bool {
-	top := t.marks.Top
-	return c.Reader == t.reader || !top.Exists() || c.Top.ID == top.ID && c.Top.Hash == top.Hash || t.recent.has(c.Top.ID, c.Top.Hash)
+// Lacks counts the ids that had committed at target and that ack does not hold.
+// A cursor that is not vouched for lacks everything.
+func (f *Feed) Lacks(ack cursor.Cursor, target cursor.Position) int64 {
+	t := f.view.Load().tail
+	if t == nil || ack.Reader != t.reader {
+		return math.MaxInt64
+	}
+	return ack.Needs().Through(target.High).Minus(target.Open).Minus(t.dead).Count()
 }

@@ -98,9 +98,3 @@ func (b *buffer) page(ids idset.Set, limit int) (page store.Page, readAt time.Ti
 	page.Cut = int64(len(page.Events)) < ids.Count()
 	return page, readAt, true
 }
-
-// has reports whether the buffer holds this very row.
-func (b *buffer) has(id int64, hash uint64) bool {
-	page, _, ok := b.page(idset.Of(id), 1)
-	return ok && page.Events[0].Hash == hash
-}

@@ -65,14 +65,14 @@ type Target struct {
 	Table *store.Table
 }
 
-// New returns a feed that serves once Run is called.
+// New returns a feed that serves once Start is called.
 func New(ctx context.Context, opts Options) (*Feed, error) {
 	pool, err := store.NewReaderPool(ctx, opts.DSN)
 	if err != nil {
 		return nil, err
 	}
 	f := &Feed{
-		opts: opts, log: opts.Logger.With("feed", opts.Name), metrics: opts.Metrics.of(opts.Name), pool: pool,
+		opts: opts, log: opts.Logger.With("feed", opts.Name), pool: pool,
 		snapshots: make(chan struct{}, MaxSnapshots),
 		signal:    make(chan struct{}, 1),
 		inquiries: make(chan chan<- []tracker.Transaction),
@@ -80,7 +80,6 @@ func New(ctx context.Context, opts Options) (*Feed, error) {
 	f.view.Store(&view{condition: starting, superseded: make(chan struct{}), changed: make(chan struct{})})
 	f.target.Store(&Target{})
 	f.contact.Store(&time.Time{})
-	f.metrics.setState(starting.state)
 	return f, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,8 +26,22 @@ const (
 // session vouches for none of its cursors.
 var errMoved = errors.New("the table, its sequence or its generation has changed")
 
-// Run follows the table until ctx ends, reconnecting whenever it must.
-func (f *Feed) Run(ctx context.Context) {
+// Start follows the table until stop is called, which returns once it has ended.
+// It must come before any call but Name.
+func (f *Feed) Start(ctx context.Context) (stop func()) {
+	f.metrics = f.opts.Metrics.of(f.Name())
+	f.metrics.setState(starting.state)
+	ctx, cancel := context.WithCancel(ctx)
+	var done sync.WaitGroup
+	done.Go(func() { f.run(ctx) })
+	return func() {
+		cancel()
+		done.Wait()
+	}
+}
+
+// run reconnects whenever it must.
+func (f *Feed) run(ctx context.Context) {
 	defer f.metrics.remove()
 	defer f.pool.Close()
 	for ctx.Err() == nil {
@@ -120,7 +135,7 @@ func conditionOf(err error) condition {
 	}
 	switch {
 	case errors.Is(err, store.ErrNoTable):
-		return condition{state: api.StateWaiting, reason: err.Error() + " yet", absent: true}
+		return condition{state: api.StateWaiting, reason: err.Error() + " yet"}
 	case store.IsLockTimeout(err):
 		return condition{state: api.StateUnavailable, reason: "another transaction has locked the table or its sequence"}
 	}

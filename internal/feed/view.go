@@ -21,8 +21,6 @@ const (
 type condition struct {
 	state  api.State
 	reason string
-	// absent says that the table does not exist.
-	absent bool
 }
 
 var (

@@ -1,0 +1,135 @@
+// Package httpapi serves feeds, waits and the sidecar's status over HTTP.
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/confirm"
+	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/openapi"
+	"github.com/gapless-feed/gapless/internal/statuspage"
+)
+
+// maxRequests bounds the requests in progress under /v1/feeds, most of which are
+// subscribers that wait for events.
+const maxRequests = 20_000
+
+// Options configure the handler. All are required.
+type Options struct {
+	// Feeds returns the feeds now served, in the order that they were configured.
+	Feeds func() []*feed.Feed
+	// Access returns who may call now.
+	Access      func() Access
+	Hub         *confirm.Hub
+	Metrics     http.Handler
+	Lease       time.Duration
+	WaitTimeout time.Duration
+	Version     string
+}
+
+type server struct {
+	Options
+	requests atomic.Int64
+}
+
+// New returns the handler of every route.
+func New(opts Options) http.Handler {
+	s := &server{Options: opts}
+	guarded := http.NewServeMux()
+	for pattern, route := range map[string]feedRoute{
+		"GET /v1/feeds/{feed}/events":                s.events,
+		"POST /v1/feeds/{feed}/events":               s.events,
+		"GET /v1/feeds/{feed}/stream":                s.stream,
+		"GET /v1/feeds/{feed}/rows":                  rows,
+		"GET /v1/feeds/{feed}/snapshot":              snapshot,
+		"POST /v1/feeds/{feed}/ack":                  s.ack,
+		"DELETE /v1/feeds/{feed}/subscribers/{name}": s.leave,
+		"POST /v1/feeds/{feed}/wait":                 s.wait,
+	} {
+		guarded.Handle(pattern, s.onFeed(route))
+	}
+	guarded.HandleFunc("GET /v1/status", s.status)
+	guarded.Handle("GET /metrics", opts.Metrics)
+	guarded.Handle("GET /openapi.yaml", openapi.Handler())
+	guarded.Handle("GET /{$}", statuspage.Handler())
+	guarded.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { noRoute(w, r, guarded) })
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/healthz":
+			writeOK(w)
+		case "/readyz":
+			s.ready(w)
+		default:
+			if s.Access().admit(w, r) {
+				guarded.ServeHTTP(w, r)
+			}
+		}
+	})
+}
+
+// feedRoute serves one request on a feed. It returns an error only if it has written nothing.
+type feedRoute func(http.ResponseWriter, *http.Request, *feed.Feed) error
+
+func (s *server) onFeed(route feedRoute) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer s.requests.Add(-1)
+		f, err := s.feed(r.PathValue("feed"))
+		if s.requests.Add(1) > maxRequests {
+			err = api.Errorf(api.CodeUnavailable, "this sidecar is serving %d requests, its limit; retry, or add a sidecar", maxRequests)
+		}
+		if err == nil {
+			err = route(w, r, f)
+		}
+		if err != nil {
+			writeError(w, err)
+		}
+	})
+}
+
+func (s *server) feed(name string) (*feed.Feed, error) {
+	feeds := s.Feeds()
+	for _, f := range feeds {
+		if f.Name() == name {
+			return f, nil
+		}
+	}
+	names := make([]string, len(feeds))
+	for i, f := range feeds {
+		names[i] = f.Name()
+	}
+	return nil, api.Errorf(api.CodeUnknownFeed, "there is no feed %.100q; this sidecar serves %q. Add one with --feed", name, names)
+}
+
+// noRoute tells a wrong method from a wrong path.
+func noRoute(w http.ResponseWriter, r *http.Request, mux *http.ServeMux) {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
+		probe := *r
+		probe.Method = method
+		if _, pattern := mux.Handler(&probe); pattern != "/" {
+			w.Header().Add("Allow", method)
+		}
+	}
+	if allowed := w.Header().Values("Allow"); len(allowed) > 0 {
+		writeError(w, api.Errorf(api.CodeMethodNotAllowed, "this route takes %v, not %.20s", allowed, r.Method))
+		return
+	}
+	writeError(w, api.Errorf(api.CodeNotFound, "there is no route %.100q; /openapi.yaml lists them", r.URL.Path))
+}
+
+// answerFor turns any error into one of the API's.
+func answerFor(err error) *api.Error {
+	if answer, ok := errors.AsType[*api.Error](err); ok {
+		return answer
+	}
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("the sidecar is shutting down")
+	}
+	return &api.Error{Code: api.CodeUnavailable, Message: fmt.Sprintf("%v. Keep the cursor and retry", err)}
+}

@@ -1,0 +1,181 @@
+package httpapi
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/confirm"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
+)
+
+const (
+	// MaxRequestBytes bounds a body, and a request's headers. Two cursors fit in it.
+	MaxRequestBytes = 2*cursor.MaxTextBytes + 64<<10
+	bodyTimeout     = 30 * time.Second
+	// maxWait bounds a long poll and a wait's timeout.
+	maxWait = time.Hour
+)
+
+func badRequest(format string, args ...any) error {
+	return api.Errorf(api.CodeBadRequest, format, args...)
+}
+
+// decodeBody reads a JSON object. An empty body counts as an empty object.
+func decodeBody[T any](w http.ResponseWriter, r *http.Request, into *T) error {
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // fails only if the connection has
+	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, MaxRequestBytes))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if err == nil {
+		if _, err = decoder.Token(); err == nil {
+			err = errors.New("more follows the object")
+		}
+	}
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return badRequest("the body is over the limit of %d bytes", MaxRequestBytes)
+	}
+	if !errors.Is(err, io.EOF) {
+		return badRequest("the body is not the JSON that this route takes (see /openapi.yaml): %.200s", err.Error())
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return nil
+}
+
+// parameters maps each query parameter of a route to what takes its value.
+type parameters map[string]func(string) error
+
+func into[T ~string](target *T) func(string) error {
+	return func(value string) error {
+		*target = T(value)
+		return nil
+	}
+}
+
+// read refuses a parameter that it does not know, which is most often a typing
+// error. Names that start with an underscore are left to cache busters.
+func (p parameters) read(r *http.Request) error {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return badRequest("the query string is malformed: %.100s", err.Error())
+	}
+	for name, values := range query {
+		take, known := p[name]
+		switch {
+		case strings.HasPrefix(name, "_"):
+		case !known:
+			return badRequest("this route has no parameter %.40q; /openapi.yaml lists them", name)
+		case len(values) > 1:
+			return badRequest("parameter %s is given %d times; give it once", name, len(values))
+		default:
+			if err := take(values[0]); err != nil {
+				return badRequest("%s: %v", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func readEventsRequest(w http.ResponseWriter, r *http.Request) (api.EventsRequest, error) {
+	req := api.EventsRequest{Limit: api.DefaultLimit}
+	err := parameters{
+		"cursor":     into(&req.Cursor),
+		"order":      into(&req.Order),
+		"subscriber": into(&req.Subscriber),
+		"instance":   into(&req.Instance),
+		"ack":        into(&req.Ack),
+		"wait":       func(value string) error { return req.Wait.UnmarshalText([]byte(value)) },
+		"limit": func(value string) (err error) {
+			if req.Limit, err = strconv.Atoi(value); err != nil {
+				return errors.New("write a whole number, such as 100")
+			}
+			return nil
+		},
+		"pack": func(value string) (err error) {
+			if req.Pack, err = strconv.ParseBool(value); err != nil {
+				return errors.New("write true or false")
+			}
+			return nil
+		},
+	}.read(r)
+	if err == nil && r.Method == http.MethodPost {
+		err = decodeBody(w, r, &req)
+	}
+	return req, err
+}
+
+// subscription is a checked request for events.
+type subscription struct {
+	feed.Request
+	// member has no name if the subscriber is anonymous.
+	member confirm.Member
+	// ack, if set, is acknowledged instead of the cursor.
+	ack *cursor.Cursor
+}
+
+func newSubscription(req api.EventsRequest) (sub subscription, err error) {
+	sub.member = confirm.Member{Name: req.Subscriber, Instance: req.Instance}
+	sub.Request = feed.Request{Limit: req.Limit, Wait: time.Duration(req.Wait), Order: req.Order, Pack: req.Pack, Acknowledging: req.Subscriber != ""}
+	if err := checkEventsRequest(req); err != nil {
+		return sub, err
+	}
+	switch req.Cursor {
+	case api.CursorOldest:
+		sub.Start = feed.AtOldest
+	case api.CursorNow:
+		sub.Start = feed.AtNow
+	default:
+		if sub.Cursor, err = parseCursor(req.Cursor); err != nil {
+			return sub, err
+		}
+	}
+	if req.Ack != "" {
+		ack, err := parseCursor(req.Ack)
+		sub.ack = &ack
+		return sub, err
+	}
+	return sub, nil
+}
+
+func checkEventsRequest(req api.EventsRequest) error {
+	switch {
+	case req.Cursor == "":
+		return badRequest("cursor is required: oldest, now, or the cursor of an earlier answer")
+	case req.Limit < 1 || req.Limit > api.MaxLimit:
+		return badRequest("limit is from 1 to %d, not %d", api.MaxLimit, req.Limit)
+	case time.Duration(req.Wait) > maxWait:
+		return badRequest("wait is at most %s", maxWait)
+	case req.Order != "" && req.Order != api.OrderID:
+		return badRequest("order is id or left out, not %.40q", req.Order)
+	case req.Subscriber == "" && (req.Ack != "" || req.Instance != ""):
+		return badRequest("ack and instance need subscriber=NAME")
+	case req.Subscriber == "":
+		return nil
+	case req.Order == api.OrderID:
+		return badRequest("a named subscriber cannot use order=id: writers would wait on a stranger's open transaction. Leave one of them out")
+	}
+	return checkName(req.Subscriber)
+}
+
+func checkName(name string) error {
+	if err := api.CheckName(name); err != nil {
+		return badRequest("%v", err)
+	}
+	return nil
+}
+
+func parseCursor(text string) (cursor.Cursor, error) {
+	c, err := cursor.Parse(text)
+	if err != nil {
+		return c, api.Errorf(api.CodeBadCursor, "%v", err)
+	}
+	return c, nil
+}

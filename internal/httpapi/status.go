@@ -1,0 +1,39 @@
+package httpapi
+
+import (
+	"errors"
+	"net/http"
+	"sync"
+
+	"github.com/gapless-feed/gapless/internal/api"
+)
+
+func (s *server) status(w http.ResponseWriter, r *http.Request) {
+	feeds := s.Feeds()
+	status := api.Status{Version: s.Version, Feeds: make([]api.FeedStatus, len(feeds))}
+	var all sync.WaitGroup
+	for i, f := range feeds {
+		all.Go(func() {
+			status.Feeds[i] = f.Status(r.Context())
+			status.Feeds[i].Subscribers = append([]api.SubscriberStatus{}, s.Hub.Subscribers(f.Name())...)
+		})
+	}
+	all.Wait()
+	writeJSON(w, http.StatusOK, status)
+}
+
+func (s *server) ready(w http.ResponseWriter) {
+	var problems []error
+	for _, f := range s.Feeds() {
+		problems = append(problems, f.Ready())
+	}
+	switch err := errors.Join(problems...); {
+	case err == nil:
+		writeOK(w)
+	case s.Access().Token != "":
+		// This route needs no token, so it must not tell what the token protects.
+		writeError(w, api.Errorf(api.CodeUnavailable, "a feed is not live; /v1/status says why"))
+	default:
+		writeError(w, api.Errorf(api.CodeUnavailable, "%v", err))
+	}
+}

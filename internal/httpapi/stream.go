@@ -1,0 +1,69 @@
+package httpapi
+
+import (
+	"bufio"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/feed"
+)
+
+const (
+	eventStream = "text/event-stream"
+	// heartbeat is how long a stream stays quiet before it sends an empty batch.
+	heartbeat = 3 * time.Second
+)
+
+func (s *server) stream(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
+	req, err := readEventsRequest(w, r)
+	if err != nil {
+		return err
+	}
+	if resume := r.Header.Get("Last-Event-ID"); resume != "" {
+		req.Cursor = resume
+	}
+	sub, err := newSubscription(req)
+	if err != nil {
+		return err
+	}
+	quiet := heartbeat
+	if sub.Wait > 0 {
+		quiet = sub.Wait
+	}
+	sub.Wait = 0 // the first batch tells the subscriber where it stands
+	batch, lease, err := s.firstBatch(r.Context(), f, sub)
+	// An EventSource shows its page no HTTP error, and gives up for good even on a 503.
+	if err != nil && (!strings.Contains(r.Header.Get("Accept"), eventStream) || answerFor(err).Code == api.CodeBadRequest) {
+		return s.noteReload(f, sub.member, err)
+	}
+
+	w.Header().Set("Content-Type", eventStream)
+	w.Header().Set("X-Accel-Buffering", "no")
+	for ; err == nil; lease = 0 {
+		sent := sendEvent(w, func(out *bufio.Writer) {
+			_, _ = fmt.Fprintf(out, "event: batch\nid: %s\ndata: ", batch.Cursor)
+			batchBody(batch, lease).writeTo(out)
+		})
+		if !sent || r.Method == http.MethodHead {
+			return nil
+		}
+		sub.Start, sub.Cursor, sub.Wait = feed.AtCursor, batch.Cursor, quiet
+		batch, err = f.Read(r.Context(), sub.Request)
+	}
+	sendEvent(w, func(out *bufio.Writer) {
+		_, _ = fmt.Fprintf(out, "event: error\ndata: %s\n", mustJSON(api.ErrorBody{Error: answerFor(s.noteReload(f, sub.member, err))}))
+	})
+	return nil
+}
+
+// sendEvent reports whether the reader is still there.
+func sendEvent(w http.ResponseWriter, lines func(*bufio.Writer)) bool {
+	err := buffered(w, func(out *bufio.Writer) {
+		lines(out)
+		_ = out.WriteByte('\n')
+	})
+	return err == nil && http.NewResponseController(w).Flush() == nil
+}
