@@ -34,6 +34,7 @@ Exit status: 0 success, 1 failure, 2 wrong usage.`,
 	root.SetVersionTemplate(versionLine())
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
+		newServeCommand(),
 		newCheckCommand(),
 		newSetupCommand(),
 		newPruneCommand(),

@@ -1,0 +1,73 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/gapless-feed/gapless/internal/config"
+	"github.com/gapless-feed/gapless/internal/httpapi"
+)
+
+// reload takes up new feeds, certificates and HTTP access. No connection is dropped.
+func (s *sidecar) reload(ctx context.Context, next config.Config) {
+	var err error
+	if _, loopback := loopbackHost(s.config.HTTP); !loopback && next.Token == "" && !next.InsecureHTTP {
+		err = errors.New("the HTTP port still listens beyond loopback, so it needs its token")
+	}
+	if err == nil {
+		err = s.certificates.load(next)
+	}
+	if err == nil {
+		err = s.feeds.set(ctx, next.Feeds)
+	}
+	if err != nil {
+		s.log.Error("reload failed; the old settings stay", "error", err)
+		return
+	}
+	s.setAccess(next)
+	if settings := needRestart(s.config, next); len(settings) > 0 {
+		s.log.Warn("some changes take effect only after a restart", "settings", strings.Join(settings, ", "))
+	}
+	s.log.Info("reloaded", "feeds", len(next.Feeds))
+}
+
+func needRestart(old, next config.Config) []string {
+	changed := map[string]bool{
+		"upstream":        old.Upstream != next.Upstream,
+		"direct":          old.Direct != next.Direct,
+		"listen":          old.Listen != next.Listen,
+		"http":            old.HTTP != next.HTTP,
+		"poll":            old.Poll != next.Poll,
+		"lease":           old.Lease != next.Lease,
+		"wait":            old.Wait.String() != next.Wait.String(),
+		"wait_timeout":    old.WaitTimeout != next.WaitTimeout,
+		"tls_cert":        (old.TLSCert == "") != (next.TLSCert == ""),
+		"tls_required":    old.TLSRequired != next.TLSRequired,
+		"http_tls_cert":   (old.HTTPTLSCert == "") != (next.HTTPTLSCert == ""),
+		"max_connections": old.MaxConnections != next.MaxConnections,
+		"login_timeout":   old.LoginTimeout != next.LoginTimeout,
+		"drain_timeout":   old.DrainTimeout != next.DrainTimeout,
+		"log_format":      old.LogFormat != next.LogFormat,
+	}
+	maps.DeleteFunc(changed, func(_ string, differs bool) bool { return !differs })
+	return slices.Sorted(maps.Keys(changed))
+}
+
+func (s *sidecar) setAccess(cfg config.Config) {
+	access := httpapi.Access{Token: cfg.Token, AllowOrigins: cfg.AllowOrigins}
+	if host, loopback := loopbackHost(s.config.HTTP); loopback {
+		access.LoopbackHost = host
+	}
+	s.access.Store(&access)
+}
+
+func loopbackHost(address string) (string, bool) {
+	host, _, _ := net.SplitHostPort(address)
+	ip, _ := netip.ParseAddr(host)
+	return host, ip.IsLoopback() || strings.EqualFold(host, "localhost")
+}

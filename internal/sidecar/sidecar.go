@@ -1,0 +1,194 @@
+// Package sidecar wires the proxy, the feeds, the waits and the HTTP API together.
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/gapless-feed/gapless/internal/config"
+	"github.com/gapless-feed/gapless/internal/confirm"
+	"github.com/gapless-feed/gapless/internal/httpapi"
+	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/proxy"
+)
+
+const (
+	httpHeaderTimeout = 10 * time.Second
+	httpIdleTimeout   = 5 * time.Minute
+	// httpGrace is how long answers in progress get to finish, once the proxy has drained.
+	httpGrace = 2 * time.Second
+)
+
+// Options configure Run.
+type Options struct {
+	Config config.Config
+	// Reloads, if set, brings new settings while the sidecar runs.
+	Reloads <-chan config.Config
+	Logger  *slog.Logger
+	Version string
+	// Listening, if set, is called once the ports are open.
+	Listening func(Addrs)
+}
+
+// Addrs are the addresses in use. Proxy is nil if the proxy is off.
+type Addrs struct{ Proxy, HTTP net.Addr }
+
+type sidecar struct {
+	log *slog.Logger
+	// config holds the settings that the sidecar started with.
+	config       config.Config
+	access       atomic.Pointer[httpapi.Access]
+	certificates certificates
+	feeds        *feedSet
+	hub          *confirm.Hub
+	proxy        *proxy.Proxy // nil if it is off
+	http         *http.Server
+}
+
+// Run serves until ctx ends, and then drains.
+func Run(ctx context.Context, opts Options) error {
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	s, err := assemble(opts)
+	if err != nil {
+		return err
+	}
+	ports, err := listen(ctx, opts.Config)
+	if err != nil {
+		return err
+	}
+	defer ports.close()
+
+	// Feeds and waits outlive ctx: draining transactions still need them.
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	defer s.feeds.stop()
+	if err := s.feeds.set(background, opts.Config.Feeds); err != nil {
+		return err
+	}
+	running.Go(func() { s.hub.Run(background) })
+
+	requests, endRequests := context.WithCancel(background)
+	defer endRequests()
+	s.http.BaseContext = func(net.Listener) context.Context { return requests }
+	failed := make(chan error, 2)
+	running.Go(func() { failed <- s.serveHTTP(ports.http) })
+	if s.proxy != nil {
+		running.Go(func() { failed <- s.proxy.Serve(ports.proxy) })
+	}
+	s.announce(ports.addrs(), opts)
+
+	for err == nil && ctx.Err() == nil {
+		select {
+		case next := <-opts.Reloads:
+			s.reload(background, next)
+		case err = <-failed:
+		case <-ctx.Done():
+		}
+	}
+	s.drain(background, endRequests)
+	return err
+}
+
+func assemble(opts Options) (*sidecar, error) {
+	cfg := opts.Config
+	s := &sidecar{log: opts.Logger, config: cfg}
+	if err := s.certificates.load(cfg); err != nil {
+		return nil, err
+	}
+	s.setAccess(cfg)
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "gapless_build_info", Help: "Always 1; the label gives the version.", ConstLabels: prometheus.Labels{"version": opts.Version},
+		}, func() float64 { return 1 }))
+	s.hub = confirm.New(confirm.Options{
+		Connect: func(ctx context.Context) (*pgx.Conn, error) { return store.Connect(ctx, cfg.OwnDSN()) },
+		Lease:   cfg.Lease, Logger: s.log, Metrics: registry,
+	})
+	s.feeds = newFeedSet(cfg, s.hub, s.log, registry)
+	if cfg.Listen != config.ListenOff {
+		var err error
+		s.proxy, err = proxy.New(proxy.Options{
+			Upstream: cfg.Upstream, Commits: s.feeds, Wait: cfg.Wait, WaitTimeout: cfg.WaitTimeout,
+			TLS: s.certificates.proxy.tlsConfig(), TLSRequired: cfg.TLSRequired,
+			MaxConnections: cfg.MaxConnections, LoginTimeout: cfg.LoginTimeout, Logger: s.log, Metrics: registry,
+		})
+		if err != nil {
+			return nil, err
+		}
+		s.feeds.watch = s.proxy.SetWatch
+	}
+	s.http = &http.Server{
+		Handler: httpapi.New(httpapi.Options{
+			Feeds: s.feeds.all, Access: func() httpapi.Access { return *s.access.Load() }, Hub: s.hub,
+			Metrics: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
+			Lease:   cfg.Lease, WaitTimeout: cfg.WaitTimeout, Version: opts.Version,
+		}),
+		TLSConfig:         s.certificates.http.tlsConfig(),
+		ReadHeaderTimeout: httpHeaderTimeout,
+		IdleTimeout:       httpIdleTimeout,
+		MaxHeaderBytes:    httpapi.MaxRequestBytes,
+		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		Protocols:         new(http.Protocols),
+	}
+	s.http.Protocols.SetHTTP1(true) // where a write deadline ends with its write
+	return s, nil
+}
+
+func (s *sidecar) serveHTTP(listener net.Listener) (err error) {
+	if s.http.TLSConfig != nil {
+		err = s.http.ServeTLS(listener, "", "")
+	} else {
+		err = s.http.Serve(listener)
+	}
+	return fmt.Errorf("serve HTTP: %w", err)
+}
+
+func (s *sidecar) announce(addrs Addrs, opts Options) {
+	proxyAddr := config.ListenOff
+	if addrs.Proxy != nil {
+		proxyAddr = addrs.Proxy.String()
+	}
+	s.log.Info("listening", "proxy", proxyAddr, "http", addrs.HTTP.String(), "version", opts.Version)
+	if len(opts.Config.Feeds) == 0 {
+		s.log.Warn("no feed is configured, so the sidecar only relays; add one with --feed TABLE")
+	}
+	if opts.Listening != nil {
+		opts.Listening(addrs)
+	}
+}
+
+// drain lets open transactions finish while HTTP still serves, and then stops that.
+func (s *sidecar) drain(ctx context.Context, endRequests context.CancelFunc) {
+	s.log.Info("draining", "deadline", s.config.DrainTimeout)
+	if s.proxy != nil {
+		deadline, cancel := context.WithTimeout(ctx, s.config.DrainTimeout)
+		defer cancel()
+		if err := s.proxy.Shutdown(deadline); errors.Is(err, context.DeadlineExceeded) {
+			s.log.Warn("the drain's deadline passed, and connections were closed inside transactions; raise drain_timeout if this is routine")
+		}
+	}
+	endRequests()
+	grace, cancel := context.WithTimeout(ctx, httpGrace)
+	defer cancel()
+	if s.http.Shutdown(grace) != nil {
+		_ = s.http.Close() // only stalled readers are left
+	}
+}
