@@ -17,16 +17,11 @@ const HeaderSize = 5
 // MaxKept is how much of one message a Framer shows. The rest streams past.
 const MaxKept = 1 << 20
 
-// Message is a message, or the start of one.
-type Message struct {
-	// Raw has the header and as much of the body as was kept.
-	Raw []byte
-	// Cut says that the body goes on beyond Raw.
-	Cut bool
-}
+// Message is a message's header and as much of its body as was kept.
+type Message []byte
 
-// Body returns what Raw has of the body.
-func (m Message) Body() []byte { return m.Raw[HeaderSize:] }
+// Body returns what there is of the body.
+func (m Message) Body() []byte { return m[HeaderSize:] }
 
 // Framer finds the messages in a stream that arrives in pieces of any size.
 // The zero value stands before the first message.
@@ -37,7 +32,6 @@ type Framer struct {
 	spent *[]byte
 	limit int // how much of the current message to keep
 	left  int // bytes of its body still to come, once the header is whole
-	cut   bool
 	// broken is set by an impossible length. The peer will end the connection.
 	broken bool
 }
@@ -68,7 +62,7 @@ func (f *Framer) Type(src []byte) byte {
 func (f *Framer) Next(src []byte, keep bool) (msg Message, n int, done bool) {
 	if f.kept == nil && len(src) >= HeaderSize {
 		if size := int64(binary.BigEndian.Uint32(src[1:])) + 1; size >= HeaderSize && size <= int64(min(len(src), MaxKept)) {
-			return Message{Raw: src[:size]}, int(size), true
+			return src[:size], int(size), true
 		}
 	}
 	return f.straddle(src, keep)
@@ -83,30 +77,29 @@ func (f *Framer) straddle(src []byte, keep bool) (msg Message, n int, done bool)
 		n = min(missing, len(src))
 		*kept = append(*kept, src[:n]...)
 		if n < missing {
-			return Message{Raw: *kept}, n, false
+			return *kept, n, false
 		}
 		length := binary.BigEndian.Uint32((*kept)[1:])
 		if length < 4 || length > math.MaxInt32 {
 			f.broken = true
-			return Message{Raw: *kept}, n, false
+			return *kept, n, false
 		}
 		f.left = int(length) - 4
 	}
 	body := min(f.left, len(src)-n)
 	room := min(body, f.limit-len(*kept))
 	*kept = append(*kept, src[n:n+room]...)
-	f.cut = f.cut || room < body
 	f.left -= body
 	if f.left == 0 {
 		f.kept, f.spent = nil, kept
 	}
-	return Message{Raw: *kept, Cut: f.cut || f.left > 0}, n + body, f.left == 0
+	return *kept, n + body, f.left == 0
 }
 
 func (f *Framer) begin(keep bool) {
 	f.Rest()
 	f.kept, _ = keptPool.Get().(*[]byte)
-	f.limit, f.cut = HeaderSize, false
+	f.limit = HeaderSize
 	if keep {
 		f.limit = MaxKept
 	}

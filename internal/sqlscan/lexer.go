@@ -11,7 +11,7 @@ const (
 	literal                  // 'text'
 	escaped                  // E'text'
 	dollars                  // $tag$text$tag$
-	symbol                   // any other byte
+	symbol                   // any other byte, or a parameter such as $1
 )
 
 type token struct {
@@ -126,7 +126,7 @@ func (l *lexer) dollarQuotes() token {
 	}
 	isParameter := n > 1 && l.rest[1] <= '9'
 	if isParameter || n == len(l.rest) || l.rest[n] != '$' {
-		return l.take(symbol, 1)
+		return l.take(symbol, n)
 	}
 	text, rest, _ := bytes.Cut(l.rest[n+1:], l.rest[:n+1])
 	l.rest = rest

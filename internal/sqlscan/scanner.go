@@ -169,7 +169,7 @@ func (s *Scanner) prepare() Statement {
 
 func (s *Scanner) copy() Statement {
 	if s.token.isSymbol('(') {
-		return Statement{Kind: Other, Effect: s.query().Effect}
+		return s.query()
 	}
 	s.accept("binary")
 	table := s.table()

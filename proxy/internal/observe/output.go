@@ -116,8 +116,8 @@ type piece struct {
 func (o *Observer) edit(e *editor, p piece, waited *hold) {
 	out := &o.output
 	if !out.decided {
-		if !p.done && len(p.msg.Raw) < maxWithheld && !o.server.Broken() {
-			out.withheld = len(p.msg.Raw)
+		if !p.done && len(p.msg) < maxWithheld && !o.server.Broken() {
+			out.withheld = len(p.msg)
 			e.cut(p.from, p.to)
 			return
 		}
@@ -133,10 +133,10 @@ func (o *Observer) edit(e *editor, p piece, waited *hold) {
 
 func (o *Observer) decide(e *editor, p piece, waited *hold) {
 	var v verdict
-	if len(p.msg.Raw) < maxWithheld && p.done {
+	if len(p.msg) < maxWithheld && p.done {
 		v = o.reply(p.typ, p.msg)
 	} else if p.typ == pgwire.NoticeResponse && !o.server.Broken() {
-		v = o.reply(p.typ, pgwire.Message{Raw: p.msg.Raw[:maxWithheld], Cut: true})
+		v = o.reply(p.typ, p.msg[:maxWithheld])
 	}
 	if v.await != nil && waited != nil && v.await.sameAs(waited.audience) {
 		v = warn(waited.warning)
@@ -145,10 +145,10 @@ func (o *Observer) decide(e *editor, p piece, waited *hold) {
 	e.insert(p.from, v.before)
 	switch {
 	case v.await != nil:
-		out.hold = &hold{audience: v.await, reply: slices.Clone(p.msg.Raw), backlog: slices.Clone(e.src[p.to:])}
+		out.hold = &hold{audience: v.await, reply: slices.Clone(p.msg), backlog: slices.Clone(e.src[p.to:])}
 		e.cut(p.from, len(e.src))
 	case !v.drop:
-		e.insert(p.from, p.msg.Raw[:out.withheld])
+		e.insert(p.from, p.msg[:out.withheld])
 	}
 	out.withheld, out.decided, out.dropping = 0, true, v.drop
 }
