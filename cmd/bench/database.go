@@ -67,8 +67,7 @@ func (l *lab) filled(ctx context.Context, rows int) (*database, error) {
 // accounts returns a fixture with pgbench's tables.
 func (l *lab) accounts(ctx context.Context) (*database, error) {
 	return l.fixture(ctx, "accounts", func(db *database) error {
-		scale := max(1, int(10*l.size))
-		_, err := output(ctx, l.server.Program("pgbench"), "--initialize", "--quiet", fmt.Sprint("--scale=", scale), db.dsn())
+		_, err := output(ctx, l.server.Program("pgbench"), "--initialize", "--quiet", db.dsn())
 		return err
 	})
 }

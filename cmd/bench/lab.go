@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/pgtest"
@@ -34,7 +36,7 @@ func openLab(ctx context.Context, opts options) (*lab, error) {
 		return nil, fmt.Errorf("the benchmark reads /proc, so it needs Linux, not %s", runtime.GOOS)
 	}
 	l := &lab{options: opts, fixtures: map[string]*database{}}
-	err := l.findBinary(ctx)
+	err := errors.Join(l.findBinary(ctx), shareFileLimit())
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +80,16 @@ func (l *lab) findBinary(ctx context.Context) (err error) {
 	l.binary = filepath.Join(l.perf, "gapless")
 	_, err = output(ctx, "cp", built, l.binary)
 	return err
+}
+
+// shareFileLimit lets the peers open a thousand connections. Go raises its own
+// limit, but hands children the old one unless the program has set it.
+func shareFileLimit() error {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return err
+	}
+	return syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)
 }
 
 func (l *lab) close() {

@@ -19,8 +19,10 @@ type relay struct {
 
 	dsn string
 	// url is a sidecar's HTTP address.
-	url  string
-	stop func()
+	url string
+	// pooled says that it keeps sessions on the server for later clients.
+	pooled bool
+	stop   func()
 }
 
 // route is a kind of relay.
@@ -91,7 +93,11 @@ func startPgBouncer(ctx context.Context, db *database) (*relay, error) {
 	if os.Geteuid() == 0 {
 		args = []string{"--user=nobody"} // it will not run as root
 	}
-	return startPeer(ctx, db, pgBouncerConfig, "pgbouncer", args...)
+	via, err := startPeer(ctx, db, pgBouncerConfig, "pgbouncer", args...)
+	if err == nil {
+		via.pooled = true
+	}
+	return via, err
 }
 
 func startHAProxy(ctx context.Context, db *database) (*relay, error) {

@@ -20,15 +20,25 @@ type pgbenchRun struct{ transactions, tps float64 }
 var pgbenchReport = regexp.MustCompile(`(?s)actually processed: (\d+).*\ntps = ([\d.]+)`)
 
 // pgbench runs prepared statements for the length of a trial.
-func (l *lab) pgbench(ctx context.Context, dsn string, clients int, workload string) (run pgbenchRun, err error) {
-	text, err := output(ctx, l.server.Program("pgbench"), "--no-vacuum", "--protocol=prepared", workload,
-		fmt.Sprint("--client=", clients), fmt.Sprint("--jobs=", min(clients, runtime.NumCPU())), fmt.Sprint("--time=", l.seconds), dsn)
+func (l *lab) pgbench(ctx context.Context, via *relay, clients int, workload string) (run pgbenchRun, err error) {
+	pgbench := func(length string) (string, error) {
+		return output(ctx, l.server.Program("pgbench"), "--no-vacuum", "--protocol=prepared", workload, length,
+			fmt.Sprint("--client=", clients), fmt.Sprint("--jobs=", min(clients, runtime.NumCPU())), via.dsn)
+	}
+	// A pooler connects to the server at a client's first query, on the clock,
+	// unless its pool has been filled.
+	if via.pooled {
+		if _, err := pgbench("--transactions=1"); err != nil {
+			return run, err
+		}
+	}
+	text, err := pgbench(fmt.Sprint("--time=", l.seconds))
 	if err != nil {
 		return run, err
 	}
 	match := pgbenchReport.FindStringSubmatch(text)
 	if match == nil {
-		return run, fmt.Errorf("pgbench printed no rate:\n%s", text)
+		return run, fmt.Errorf("pgbench printed no rate; if connecting took all its time, raise -seconds:\n%s", text)
 	}
 	run.transactions, _ = strconv.ParseFloat(match[1], 64)
 	run.tps, _ = strconv.ParseFloat(match[2], 64)
@@ -51,7 +61,7 @@ func selectOnly(clients int) func(context.Context, *lab) ([]row, error) {
 	return func(ctx context.Context, l *lab) ([]row, error) {
 		title := fmt.Sprintf("pgbench select-only, prepared, `-c %d`", clients)
 		return l.relayThroughput(ctx, title, transactionRate, func(ctx context.Context, via *relay) (sample, error) {
-			run, err := l.pgbench(ctx, via.dsn, clients, "--select-only")
+			run, err := l.pgbench(ctx, via, clients, "--select-only")
 			return sample{transactionRate: run.tps}, err
 		})
 	}
@@ -63,7 +73,7 @@ func insertThroughput(ctx context.Context, l *lab) ([]row, error) {
 		return nil, err
 	}
 	job := func(ctx context.Context, p *pipeline) (sample, error) {
-		run, err := l.pgbench(ctx, p.via.dsn, 16, "--file="+script)
+		run, err := l.pgbench(ctx, p.via, 16, "--file="+script)
 		if err != nil {
 			return nil, err
 		}
