@@ -67,7 +67,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return exitSuccess
 	}
-	fmt.Fprintf(stderr, "gapless: %v\n", err)
+	message := err.Error()
+	if !started {
+		message = withholdSecrets(message, args)
+	}
+	fmt.Fprintf(stderr, "gapless: %s\n", message)
 	if _, usage := errors.AsType[usageError](err); started && !usage {
 		return exitFailure
 	}

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -26,7 +28,14 @@ func loadConfig(cmd *cobra.Command, scope config.Scope) (config.Config, error) {
 	return cfg, nil
 }
 
-// noArgs is cobra.NoArgs, but does not repeat a stray connection string.
+// withholdSecrets takes stray connection strings out of one of cobra's messages.
+func withholdSecrets(message string, args []string) string {
+	for _, arg := range args {
+		message = strings.ReplaceAll(message, strconv.Quote(arg), config.Quote(arg))
+	}
+	return message
+}
+
 func noArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return fmt.Errorf("%s takes only flags, and %s is not one", cmd.Name(), config.Quote(args[0]))

@@ -1,0 +1,33 @@
+package integration
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Imports point one way, counting those of imports too.
+func TestImports(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/gapless-feed/gapless/"
+	testOnly := []string{"testing", module + "internal/pgtest", module + "internal/rig", "github.com/fergusstrange/"}
+	for pkg, banned := range map[string][]string{
+		"pgwire":         {module},
+		"internal/idset": {module},
+		"tracker":        {"net/http", "github.com/jackc/", module + "proxy", module + "internal/store", module + "internal/feed"},
+		"proxy":          {module + "internal/feed", module + "internal/store"},
+		"client/...":     append([]string{"github.com/jackc/", "github.com/spf13/", "github.com/prometheus/"}, testOnly...),
+		"cmd/gapless":    testOnly,
+	} {
+		out, err := exec.Command("go", "list", "-f", `{{join .Deps "\n"}}`, module+pkg).Output()
+		if err != nil || len(out) == 0 {
+			t.Fatalf("go list %s: %v", pkg, err)
+		}
+		for dependency := range strings.FieldsSeq(string(out)) {
+			if slices.ContainsFunc(banned, func(prefix string) bool { return strings.HasPrefix(dependency, prefix) }) {
+				t.Errorf("%s depends on %s", pkg, dependency)
+			}
+		}
+	}
+}
