@@ -1,0 +1,167 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/rig"
+)
+
+// afterReconnect waits until a feed whose database was replaced answers again.
+func (s *site) afterReconnect() {
+	s.t.Helper()
+	rig.Eventually(s.t, "the feed answers again", func() bool { return s.events(api.CursorNow).status == 200 })
+}
+
+func TestRestoredDatabase(t *testing.T) {
+	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+		server := pgtest.NewServer(t, pgtest.Options{})
+		s := prepare(siteOn(t, server.Database(t), eventsTable)).serve()
+		s.insert(100)
+		s.exec(`CHECKPOINT; SELECT setval('events_id_seq', 100)`) // or recovery would skip the next 32 ids
+		at100 := s.follow(api.CursorNow)
+		backup, err := server.Backup()
+		pgtest.Must(t, err)
+		s.insert(20)
+		at120 := s.follow(api.CursorNow)
+
+		pgtest.Must(t, server.Restore(backup))
+		s.afterReconnect()
+		s.refusal(s.events(at120.cursor), api.CodeCursorAhead)
+		s.insert(30)
+		s.hereAndAfterRestart(func() {
+			at120.expectReload(api.ReasonGeneration)
+			at100.copyOn(s).expect("101-130")
+		})
+
+		// The same again, but the new history has a hole where the cursor's top row was.
+		pgtest.Must(t, server.Restore(backup))
+		s.exec(`SELECT setval('events_id_seq', 125)`)
+		s.insert(5)
+		s.afterReconnect()
+		at120.expectReload(api.ReasonGeneration)
+	})
+}
+
+func TestRestoreThatLosesOnlyALateRow(t *testing.T) {
+	t.Parallel()
+	server := pgtest.NewServer(t, pgtest.Options{})
+	s := siteOn(t, server.Database(t), eventsTable).serve()
+	s.insert(1)
+	f, end := s.follow(api.CursorNow), s.holder()
+	s.insert(1)
+	f.expect("3")
+	backup, err := server.Backup()
+	pgtest.Must(t, err)
+	end("COMMIT")
+	f.expect("2")
+	pgtest.Must(t, server.Restore(backup))
+	s.afterReconnect()
+	f.expectReload(api.ReasonGeneration)
+}
+
+func TestNoReloadWhenNothingWasLost(t *testing.T) {
+	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+		primary := pgtest.NewServer(t, pgtest.Options{})
+		s := prepare(siteOn(t, primary.Database(t), eventsTable))
+		link := rig.NewLink(t, primary.Addr())
+		s.serve("--upstream", s.db.DSNAt(link.Addr()))
+		f := s.follow(api.CursorNow)
+		survives := func() {
+			t.Helper()
+			s.insert(2)
+			s.afterReconnect()
+			f.expect(s.tableIDs().Minus(f.got).String())
+		}
+		survives()
+		pgtest.Must(t, primary.Restart())
+		survives()
+		pgtest.Must(t, primary.Crash())
+		pgtest.Must(t, primary.Start())
+		survives()
+
+		standby := pgtest.NewStandby(t, primary)
+		pgtest.Must(t, standby.CatchUp(primary))
+		pgtest.Must(t, primary.Stop())
+		pgtest.Must(t, standby.Promote())
+		link.Retarget(standby.Addr())
+		s.db = s.db.On(standby)
+		survives()
+	})
+}
+
+func TestLossyFailover(t *testing.T) {
+	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+		primary := pgtest.NewServer(t, pgtest.Options{})
+		s := prepare(siteOn(t, primary.Database(t), eventsTable)).serve()
+		s.insert(1)
+		s.holder()(`PREPARE TRANSACTION 'undone'`)
+		s.insert(1)
+		waiting := s.follow(api.CursorNow)
+		standby := pgtest.NewStandby(t, primary)
+		pgtest.Must(t, standby.CatchUp(primary))
+		pgtest.Must(t, standby.Promote())
+
+		// None of this reaches the standby.
+		s.exec(`ROLLBACK PREPARED 'undone'`)
+		s.awaitOpen(3, "")
+		passedIt := s.follow(api.CursorNow)
+		s.insert(1)
+		lostTop := s.follow(api.CursorNow)
+
+		promoted := siteOn(t, s.db.On(standby), "").serve()
+		lostTop.copyOn(promoted).expectReload(api.ReasonGeneration)
+		passedIt.copyOn(promoted).expectReload(api.ReasonGeneration)
+		promoted.exec(`COMMIT PREPARED 'undone'`)
+		waiting.copyOn(promoted).expect("2")
+	})
+}
+
+func TestAnotherLifeOfTheTable(t *testing.T) {
+	const sameRows = `; INSERT INTO events SELECT FROM generate_series(1, 5)`
+	for name, change := range map[string]string{
+		"recreated":         `DROP TABLE events; ` + eventsTable + sameRows,
+		"restart identity":  `TRUNCATE events RESTART IDENTITY` + sameRows,
+		"restarted, unused": `TRUNCATE events RESTART IDENTITY`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+				s := prepare(newSite(t, eventsTable)).serve("--poll", "1h")
+				s.exec(`INSERT INTO events SELECT FROM generate_series(1, 3)`)
+				f, generation := s.follow(api.CursorNow), s.status().Generation
+				s.exec(change)
+				s.hereAndAfterRestart(func() {
+					f.expectReload(api.ReasonGeneration)
+					fresh := s.follow(api.CursorOldest)
+					fresh.expect(s.tableIDs().String())
+					s.insert(1)
+					fresh.expect(s.tableIDs().Minus(fresh.got).String())
+				})
+				if s.status().Generation == generation {
+					t.Error("the status shows the old generation")
+				}
+			})
+		})
+	}
+}
+
+func TestCursorOfAnotherDatabase(t *testing.T) {
+	t.Parallel()
+	here, there := newSite(t, eventsTable).serve(), newSite(t, eventsTable).serve()
+	here.follow(api.CursorNow).copyOn(there).expectReload(api.ReasonGeneration)
+}
+
+func TestUpdatedRowsAndTheFingerprint(t *testing.T) {
+	t.Parallel()
+	all := newSite(t, eventsTable+`; ALTER TABLE events ADD processed boolean, ADD at timestamptz DEFAULT now()`).serve()
+	fixed := siteOn(t, all.db, "").serve("--config", all.configFile("feeds:\n  - table: events\n    fingerprint: [id, at]\n"))
+	all.insert(2)
+	onAll, onFixed := all.follow(api.CursorNow), fixed.follow(api.CursorNow)
+	all.exec(`UPDATE events SET processed = true; ALTER TABLE events ADD note text`)
+	onAll.expect("")
+	all.restart()
+	fixed.restart()
+	onAll.expectReload(api.ReasonGeneration)
+	onFixed.expect("")
+}
