@@ -88,6 +88,9 @@ func parseBase(text string) (string, error) {
 	return strings.TrimRight(u.String(), "/"), nil
 }
 
+// Logger returns the logger that the client reports to.
+func (c *Client) Logger() *slog.Logger { return c.logger }
+
 // Now returns a cursor that holds everything committed before the call. Take
 // one after a write, and hand it to another server's [Subscription.SyncTo].
 func (c *Client) Now(ctx context.Context, feed string) (Cursor, error) {

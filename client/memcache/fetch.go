@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/gapless-feed/gapless/client"
 )
@@ -19,8 +20,9 @@ const (
 	// spareKeys is how many more keys than rows may wait to be fetched. Past that,
 	// a load is cheaper, and needs no list.
 	spareKeys = 100_000
-	// maxFetchRounds is how often writers may overtake Fetch before Load is called.
-	maxFetchRounds = 16
+	// minFetchRounds is how often writers may always overtake Fetch. After that,
+	// Load is called once the rounds have taken as long as it does.
+	minFetchRounds = 3
 )
 
 // errLoadInstead says that fetching cannot bring the draft to one instant.
@@ -81,7 +83,7 @@ func (c *Cache[K, V]) applyKeys(ctx context.Context, batch client.Batch) error {
 // fetchUntilSettled returns the table as of the cursor or some later instant.
 func (c *Cache[K, V]) fetchUntilSettled(ctx context.Context, cursor client.Cursor) (*table[K, V], error) {
 	draft, keys := c.draft, c.changed.keys
-	for range maxFetchRounds {
+	for round, start := 0, time.Now(); round < minFetchRounds || time.Since(start) < c.loadTime; round++ {
 		var later map[K]bool
 		var err error
 		if draft, err = draft.refetch(ctx, c.config.Fetch, keys); err != nil {
@@ -97,6 +99,11 @@ func (c *Cache[K, V]) fetchUntilSettled(ctx context.Context, cursor client.Curso
 			return draft, nil
 		}
 		keys = later
+	}
+	if c.draft.size > maxFetchKeys { // a smaller load costs no more than one fetch may
+		c.overtaken.Do(func() {
+			c.client.Logger().Warn("writers keep overtaking Fetch, so the cache loads the whole table instead; if that is costly, set InSnapshot", "feed", c.feed)
+		})
 	}
 	return nil, errLoadInstead
 }

@@ -10,7 +10,9 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gapless-feed/gapless/client"
 )
@@ -34,6 +36,10 @@ type Cache[K comparable, V any] struct {
 	draft *table[K, V]
 	// changed is the keys that draft has yet to fetch.
 	changed keySet[K]
+	// loadTime is how long the last Load took.
+	loadTime time.Duration
+	// overtaken logs, once, that Fetch had to give way to Load.
+	overtaken sync.Once
 }
 
 // New prepares a cache that follows the feed. Nothing happens until Run.
@@ -75,6 +81,7 @@ func (c *Cache[K, V]) Get(key K) (row V, ok bool, err error) {
 }
 
 func (c *Cache[K, V]) load(ctx context.Context) error {
+	defer func(start time.Time) { c.loadTime = time.Since(start) }(time.Now())
 	return c.replaceDraft(func(tx *Tx[K, V]) error {
 		rows, err := c.config.Load(ctx)
 		for _, row := range rows {
