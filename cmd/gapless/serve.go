@@ -82,7 +82,7 @@ func (r *reloader) run(ctx context.Context, hangups <-chan os.Signal) {
 		}
 		cfg, err := loadConfig(r.cmd, config.Serve)
 		if err != nil {
-			r.logger.Error("reload failed; keeping the old settings", "error", err)
+			r.logger.Error("reload failed; the old settings stay", "error", err)
 			continue
 		}
 		r.level.Set(cfg.LogLevel)

@@ -26,6 +26,7 @@ var errViolated = errors.New("the promise was broken")
 type options struct {
 	seed         uint64
 	duration     time.Duration
+	only         int
 	writers      int
 	subscribers  int
 	timeoutFence bool
@@ -37,12 +38,13 @@ func main() {
 	flags := pflag.NewFlagSet("torture", pflag.ExitOnError)
 	flags.Uint64Var(&opts.seed, "seed", 0, "seed of every random choice; 0 picks one")
 	flags.DurationVar(&opts.duration, "duration", time.Minute, "how long to run, at least: each round meets every fault")
+	flags.IntVar(&opts.only, "round", 0, "run only round `N`; the even ones are with setup")
 	flags.IntVar(&opts.writers, "writers", 12, "number of writers, at most 100")
 	flags.IntVar(&opts.subscribers, "subscribers", 24, "number of subscribers, at most 500")
 	flags.BoolVar(&opts.timeoutFence, "timeout-fence", false, "test a build whose fence gives up after 250ms; it should fail")
 	flags.StringVar(&opts.logs, "logs", "", "`folder` for the logs of a round that fails")
 	_ = flags.Parse(os.Args[1:])
-	if flags.NArg() > 0 || opts.duration <= 0 || opts.writers < 1 || opts.writers > 100 || opts.subscribers < 1 || opts.subscribers > 500 {
+	if flags.NArg() > 0 || opts.duration <= 0 || opts.only < 0 || opts.writers < 1 || opts.writers > 100 || opts.subscribers < 1 || opts.subscribers > 500 {
 		fmt.Fprintf(os.Stderr, "torture takes only these flags, with values above zero:\n%s", flags.FlagUsages())
 		os.Exit(2)
 	}
@@ -65,13 +67,16 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 		return err
 	}
 	// Rounds come in pairs: without `gapless setup`, then with it.
-	rounds := 2 * int((opts.duration+2*longestRound-1)/(2*longestRound))
-	fmt.Fprintf(out, "seed %d: %d rounds, %d writers, %d subscribers\n", opts.seed, rounds, opts.writers, opts.subscribers)
+	first, last := 1, 2*int((opts.duration+2*longestRound-1)/(2*longestRound))
+	if opts.only != 0 {
+		first, last = opts.only, opts.only
+	}
+	fmt.Fprintf(out, "seed %d: rounds %d to %d, %d writers, %d subscribers\n", opts.seed, first, last, opts.writers, opts.subscribers)
 
 	started, counts := time.Now(), &counts{}
-	for number := 1; number <= rounds && err == nil; number++ {
+	for number := first; number <= last && err == nil; number++ {
 		r := &round{options: opts, number: number, setup: number%2 == 0, binary: binary, counts: counts, out: out}
-		if err = r.run(ctx, (opts.duration-time.Since(started))/time.Duration(rounds-number+1)); ctx.Err() != nil {
+		if err = r.run(ctx, (opts.duration-time.Since(started))/time.Duration(last-number+1)); ctx.Err() != nil {
 			err = errors.New("interrupted")
 		}
 	}
