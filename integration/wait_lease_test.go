@@ -146,3 +146,31 @@ func TestCutOffSidecarLetsItsCachesGoStale(t *testing.T) {
 	rig.Eventually(t, "it serves again", func() bool { return cache.Fresh() == nil })
 	cache.mustHold(t, 1)
 }
+
+func TestWaitsHoldAcrossARestartAndAFailover(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.NewServer(t, pgtest.Options{})
+	db := primary.Database(t)
+	db.Exec(t, registerSchema)
+	standby, link := pgtest.NewStandby(t, primary), rig.NewLink(t, primary.Addr())
+	args := []string{"--lease", "1s", "--upstream", db.DSNAt(link.Addr())}
+	here, there := serveWaits(t, db, args...), serveWaits(t, db, args...)
+	cache := there.cache("far")
+	cache.pause.Store(int64(50 * time.Millisecond))
+	writeAndRead := func(value int64) {
+		here.connect(t, waitAllOption).set(t, value)
+		if got, err := cache.read(0); err == nil && got != value {
+			t.Fatalf("after writing %d the cache served %d", value, got)
+		}
+		rig.Eventually(t, "it is waited for again", func() bool { return len(here.wait(`"all"`, time.Second).Confirmed) == 1 })
+	}
+
+	pgtest.Must(t, primary.Restart())
+	writeAndRead(1)
+
+	pgtest.Must(t, standby.CatchUp(primary))
+	pgtest.Must(t, primary.Crash())
+	pgtest.Must(t, standby.Promote())
+	link.Retarget(standby.Addr())
+	writeAndRead(2)
+}

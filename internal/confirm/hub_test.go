@@ -121,11 +121,12 @@ func (r *running) metric(name string) (sum float64) {
 	return sum
 }
 
-func TestHubsMeetByTableWhateverTheFeedsAndTheEncoding(t *testing.T) {
+func TestHubsMeetByTableWhateverTheFeedsRoleAndEncoding(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Database(t)
 	db.Exec(t, "CREATE DATABASE "+db.Name+"_latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0")
-	dsn, commits := db.Server.DSNAt(db.Server.Addr(), db.Name+"_latin"), new(atomic.Int64)
+	db.Exec(t, "CREATE ROLE "+db.Name+"_plain LOGIN")
+	dsn, commits := db.Server.DSNAt(db.Server.Addr(), db.Name+"_latin")+"&user="+db.Name+"_plain", new(atomic.Int64)
 	cache := Member{"缓存 'a'", "\x00\xff"}
 	a := run(t, dsn, "events", time.Hour, commits)
 	a.catchUp(cache)

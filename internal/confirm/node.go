@@ -21,8 +21,10 @@ type node struct {
 	waits       map[*wait]struct{}
 	// session is nil while there is no connection.
 	session *session
-	// longestReach is the longest that any sidecar heard of lets its leases run.
+	// longestReach is the longest that any sidecar lets its leases run. It was last
+	// heard at longestHeard.
 	longestReach time.Duration
+	longestHeard time.Time
 	swept        time.Time
 }
 
@@ -52,7 +54,7 @@ func (n *node) connect(now time.Time, id sidecarID, accounted bool, present []si
 	// Wake-ups were lost, both ways, while there was no connection.
 	s.say(record{kind: kindHello}, record{kind: kindWake})
 	n.driver.wakeFeeds()
-	n.session = s
+	n.session, n.longestHeard = s, now
 	n.reviewUngathered(now)
 }
 
@@ -93,7 +95,9 @@ func (n *node) hear(now time.Time, m message) error {
 	if sender := s.extend(m.from, now.Add(m.horizon)); m.version != protocolVersion {
 		sender.introduced = false
 	}
-	n.longestReach = max(n.longestReach, m.horizon)
+	if m.horizon >= n.longestReach || now.Sub(n.longestHeard) > n.longestReach+peerMemory {
+		n.longestReach, n.longestHeard = max(m.horizon, s.reach), now
+	}
 	for _, r := range m.records {
 		s.place++
 		if r.to == "" || r.to == s.id {

@@ -385,3 +385,18 @@ func TestSidecarThatDiesBeforeItsRosterHoldsWaitsUp(t *testing.T) {
 	a.frozen = true
 	tookAbout(t, w.delay(fresh.write(), nil), lease)
 }
+
+func TestReconnectWaitsOutTheLongestLeaseLatelyHeardOf(t *testing.T) {
+	w := newWorld(t)
+	brief, long := w.start(time.Second), w.start(lease)
+	w.settle()
+	long.frozen = true
+	brief.reconnect()
+	tookAbout(t, w.delay(brief.write(), nil), lease)
+
+	w.pass(lease + peerMemory)
+	brief.reconnect()
+	if took := w.delay(brief.write(), nil); took > 2*time.Second {
+		t.Fatalf("took %v, long after the other sidecar had gone", took)
+	}
+}

@@ -146,8 +146,12 @@ func (n *node) reviewSeat(now time.Time, st seat) {
 		return
 	}
 	for w := range n.waits {
-		if _, pending := w.pending[st]; pending {
-			n.examine(now, w, st)
+		if _, pending := w.pending[st]; !pending {
+			continue
+		}
+		n.examine(now, w, st)
+		// Concluding looks at every name, which is too much for each acknowledgement.
+		if c := n.session.running(st); c == nil || c.reloading || len(w.pending) == 0 {
 			n.conclude(now, w)
 		}
 	}
