@@ -14,8 +14,8 @@ class Event(orm.declarative_base()):
 
 
 engine = sa.create_engine(
-    "postgresql+psycopg2://",
-    connect_args={"dsn": sys.argv[1], "options": "-c gapless.wait=all"},
+    sa.engine.make_url(sys.argv[1]).set(drivername="postgresql+psycopg2"),
+    connect_args={"options": "-c gapless.wait=all"},
     future=True,
 )
 autocommit = engine.execution_options(isolation_level="AUTOCOMMIT")

@@ -160,7 +160,7 @@ CREATE OR REPLACE FUNCTION gapless.truncated() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     root regclass := coalesce(pg_partition_root(TG_RELID), TG_RELID);
-    span bigint[] := nullif(current_setting('gapless.truncating', true), '');
+    span bigint[] := nullif(current_setting('gapless.truncating', true), '')::bigint[];
     seq regclass;
 BEGIN
     IF span IS NULL THEN
