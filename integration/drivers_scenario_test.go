@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 	"testing"
@@ -143,12 +142,8 @@ func pausedTransaction(t *testing.T, conn *pgx.Conn, sidecar *rig.Sidecar, ended
 			WHERE locktype = 'advisory' AND NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))`) {
 			return false
 		}
-		response, err := http.Get(sidecar.URL() + "/v1/status")
-		pgtest.Must(t, err)
-		defer response.Body.Close()
-		var status api.Status
-		pgtest.Must(t, json.NewDecoder(response.Body).Decode(&status))
-		proxied := slices.DeleteFunc(status.Feeds[0].Transactions, func(txn api.TransactionStatus) bool { return !txn.Proxied })
+		status := (&site{t: t, Sidecar: sidecar}).status()
+		proxied := slices.DeleteFunc(status.Transactions, func(txn api.TransactionStatus) bool { return !txn.Proxied })
 		if len(proxied) != 1 {
 			return false
 		}
