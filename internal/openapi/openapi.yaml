@@ -10,7 +10,7 @@ info:
     Later releases may add fields and error codes.
 
     A path that is not listed here gets 404 `not_found`, and a method that is not listed gets 405 `method_not_allowed`,
-    each with an `ErrorBody`.
+    each with an `ErrorBody`. A feed's routes refuse a parameter or a field that they do not know.
   license:
     name: Apache-2.0
 servers:
@@ -88,6 +88,10 @@ paths:
           in: header
           description: The `id` of the last event received. It takes the place of `cursor`.
           schema: {$ref: "#/components/schemas/Cursor"}
+        - name: wait
+          in: query
+          description: How long the stream stays quiet before a heartbeat.
+          schema: {type: string, default: 3s}
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/order"
         - $ref: "#/components/parameters/pack"
@@ -99,6 +103,9 @@ paths:
           description: |
             `event: batch` has a `Batch` as its `data` and the batch's cursor as its `id`; an empty batch is the
             heartbeat. `event: error` has an `ErrorBody` as its `data` and ends the stream.
+
+            An `EventSource` cannot show an HTTP error to its page. So with `Accept: text/event-stream`, what would
+            be a 409, 410 or 503 comes as that event instead.
           content:
             text/event-stream:
               schema: {type: string}
@@ -121,7 +128,7 @@ paths:
         - name: ids
           in: query
           required: true
-          description: Ids and ascending ranges, separated by commas.
+          description: Up to 10,000 ids and ascending ranges, separated by commas.
           example: 10-11,13
           schema: {type: string}
       responses:
@@ -148,10 +155,11 @@ paths:
         "200":
           description: |
             One JSON value a line: a `SnapshotRow` for each row, then a `SnapshotEnd`. Without that last line the
-            snapshot is incomplete.
+            snapshot is incomplete; an `ErrorBody` may stand in its place and say why.
           content:
             application/x-ndjson:
               schema: {type: string}
+        "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/UnknownFeed"}
@@ -373,7 +381,7 @@ components:
       description: "`unavailable`: the feed cannot be served now. Keep the cursor and retry."
       content: *error
     WaitTimeout:
-      description: "`wait_timeout`: the subscribers in `missing` did not confirm in time."
+      description: "`wait_timeout`: the subscribers in `missing` did not confirm in time, or the feed could not be read until then."
       content: *error
 
   schemas:
@@ -392,7 +400,7 @@ components:
       default: 1000
     LongPoll:
       type: string
-      description: With nothing to deliver, how long to wait for something. For a subscriber, at most a third of its lease.
+      description: With nothing to deliver, how long to wait for something; at most 1h. A subscriber's is cut to a third of its lease.
       example: 5s
     Order:
       type: string
@@ -494,7 +502,7 @@ components:
           oneOf:
             - {type: string, enum: [all]}
             - {type: array, minItems: 1, maxItems: 1000, items: {$ref: "#/components/schemas/Name"}}
-        timeout: {type: string, description: "By default, the sidecar's `wait_timeout`.", example: 5s}
+        timeout: {type: string, description: "At most 1h. By default, the sidecar's `wait_timeout`.", example: 5s}
     WaitResponse:
       type: object
       required: [confirmed]

@@ -1,0 +1,149 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/pgtest"
+)
+
+type specCall struct{ method, path, body string }
+
+// cursorCalls are the calls that take a cursor, under a feed's path.
+func cursorCalls(from string) []specCall {
+	return []specCall{
+		{http.MethodGet, "/events?cursor=" + from, ""},
+		{http.MethodPost, "/events", fmt.Sprintf(`{"cursor": %q}`, from)},
+		{http.MethodGet, "/stream?cursor=" + from, ""},
+		{http.MethodPost, "/ack", fmt.Sprintf(`{"subscriber": "acker", "cursor": %q}`, from)},
+	}
+}
+
+// readCalls are the calls that need the table.
+func readCalls(from string) []specCall {
+	return append(cursorCalls(from), specCall{http.MethodGet, "/rows?ids=1-2,5", ""}, specCall{http.MethodGet, "/snapshot", ""})
+}
+
+// feedCalls are all the calls under a feed's path.
+func feedCalls(from string) []specCall {
+	return append(readCalls(from),
+		specCall{http.MethodDelete, "/subscribers/acker", ""},
+		specCall{http.MethodPost, "/wait", `{"for": "all", "timeout": "50s"}`})
+}
+
+var operatorCalls = []specCall{
+	{http.MethodGet, "/", ""}, {http.MethodGet, "/v1/status", ""}, {http.MethodGet, "/metrics", ""}, {http.MethodGet, "/openapi.yaml", ""},
+}
+
+var probeCalls = []specCall{{http.MethodGet, "/healthz", ""}, {http.MethodGet, "/readyz", ""}}
+
+func (c *specChecker) expectEach(w *watched, code api.Code, prefix string, calls ...specCall) {
+	c.t.Helper()
+	for _, call := range calls {
+		c.expect(code, w.request(call.method, prefix+call.path, call.body))
+	}
+}
+
+// TestOpenAPI provokes the answers that the document lists.
+func TestOpenAPI(t *testing.T) {
+	t.Parallel()
+	w := newWatched(t, pgtest.Database(t), "")
+	c := newSpecChecker(t, w.get("/openapi.yaml"))
+
+	beforeAll := w.read("cursor=now").Cursor
+	w.db.Exec(t, strings.Repeat(watchedInsert+";", 5))
+	now := w.read("cursor=now").Cursor
+	c.expectEach(w, "", watchedFeed, feedCalls(now)...)
+	c.expectEach(w, "", "", probeCalls...)
+	c.expectEach(w, "", watchedFeed,
+		specCall{http.MethodGet, "/events?cursor=oldest&limit=2&order=id&wait=1s", ""},
+		specCall{http.MethodGet, "/events?cursor=oldest&pack=true", ""},
+		specCall{http.MethodGet, "/stream?cursor=oldest&limit=2&pack=true&wait=1s", ""})
+
+	specRefusals(c, w, now)
+	specWaits(c, w)
+	specLostEvents(c, w, beforeAll, now)
+	specGuards(c, w, now)
+	// These take a shutdown, or 20,000 requests in progress.
+	c.statuses["leave 503"], c.statuses["wait 503"] = true, true
+	c.expectAllSeen()
+}
+
+func specRefusals(c *specChecker, w *watched, now string) {
+	c.expectEach(w, api.CodeBadCursor, watchedFeed, cursorCalls("damaged")...)
+	c.expectEach(w, api.CodeBadRequest, watchedFeed,
+		specCall{http.MethodGet, "/events", ""},
+		specCall{http.MethodGet, "/rows?ids=9-1", ""},
+		specCall{http.MethodGet, "/snapshot?limit=1", ""},
+		specCall{http.MethodDelete, "/subscribers/all", ""},
+		specCall{http.MethodPost, "/wait", `{"timeout": "5"}`})
+	c.expectEach(w, api.CodeUnknownFeed, "/v1/feeds/nothing", feedCalls(now)...)
+	c.expectEach(w, api.CodeNotFound, "", specCall{http.MethodGet, "/v2/status", ""})
+	c.expectEach(w, api.CodeMethodNotAllowed, "", specCall{http.MethodPut, "/v1/status", ""})
+}
+
+func specWaits(c *specChecker, w *watched) {
+	at := w.join("stuck")
+	c.expectEach(w, "", watchedFeed,
+		specCall{http.MethodPost, "/wait", `{"for": ["stuck"], "timeout": "50s"}`},
+		specCall{http.MethodPost, "/events", fmt.Sprintf(`{"cursor": %q, "ack": %[1]q, "subscriber": "other", "instance": "i1"}`, at)})
+	holder := w.hold(w.proxied("api"))
+	w.db.Exec(c.t, watchedInsert)
+	c.expectEach(w, api.CodeWaitTimeout, watchedFeed, specCall{http.MethodPost, "/wait", `{"for": ["stuck"], "timeout": "200ms"}`})
+	c.expectEach(w, api.CodeCannotComplete, watchedFeed, specCall{http.MethodPost, "/wait", `{"for": ["nobody"], "timeout": "50s"}`})
+
+	w.awaitFeed("a status with every kind of entry", func(feed api.FeedStatus) bool {
+		return len(feed.Transactions) > 0 && len(feed.Subscribers) > 0 && !feed.Open.Empty()
+	})
+	c.expectEach(w, "", "", operatorCalls...)
+	pgtest.Exec(c.t, holder, "COMMIT")
+}
+
+// unvouched returns a cursor that a sidecar must check against the table, as it
+// must one from another sidecar.
+func unvouched(t *testing.T, text string) cursor.Cursor {
+	t.Helper()
+	c, err := cursor.Parse(text)
+	pgtest.Must(t, err)
+	c.Reader = 0
+	return c
+}
+
+func specLostEvents(c *specChecker, w *watched, beforeAll, now string) {
+	future := unvouched(c.t, now)
+	future.High, future.Clear, future.Issued = 1000, 1000, 1000
+	beforeAll, now = unvouched(c.t, beforeAll).String(), unvouched(c.t, now).String()
+	c.expectEach(w, api.CodeCursorAhead, watchedFeed, cursorCalls(future.String())...)
+
+	w.db.Exec(c.t, "DELETE FROM events WHERE id <= 3")
+	w.awaitFeed("the floor to rise", func(feed api.FeedStatus) bool { return feed.Floor == 4 })
+	c.expectEach(w, api.CodeSnapshotRequired, watchedFeed, append(cursorCalls(beforeAll), specCall{http.MethodGet, "/rows?ids=1", ""})...)
+	asEventSource := w.request(http.MethodGet, watchedFeed+"/stream?cursor="+beforeAll, "")
+	asEventSource.Header.Set("Accept", "text/event-stream")
+	if event := c.expect("", asEventSource); !strings.Contains(string(event), `"snapshot_required"`) {
+		c.t.Errorf("an EventSource with a pruned cursor got %s", event)
+	}
+
+	w.db.Exec(c.t, "DROP TABLE events")
+	w.awaitState(api.StateWaiting)
+	c.expectEach(w, api.CodeUnavailable, watchedFeed, readCalls(now)...)
+	c.expectEach(w, api.CodeUnavailable, "", specCall{http.MethodGet, "/readyz", ""})
+	c.expectEach(w, "", "", specCall{http.MethodGet, "/v1/status", ""})
+}
+
+func specGuards(c *specChecker, w *watched, now string) {
+	for prefix, calls := range map[string][]specCall{watchedFeed: feedCalls(now), "": operatorCalls} {
+		for _, call := range calls {
+			request := w.request(call.method, prefix+call.path, call.body)
+			request.Host = "elsewhere.test"
+			c.expect(api.CodeForbidden, request)
+		}
+	}
+	pgtest.Must(c.t, w.Restart("--token", "a-token-that-is-not-sent"))
+	c.expectEach(w, api.CodeUnauthorized, watchedFeed, feedCalls(now)...)
+	c.expectEach(w, api.CodeUnauthorized, "", operatorCalls...)
+}
