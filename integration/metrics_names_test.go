@@ -1,0 +1,106 @@
+package integration
+
+import (
+	"bytes"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
+
+	"github.com/gapless-feed/gapless/internal/pgtest"
+)
+
+var (
+	metricType   = regexp.MustCompile(`(?m)^# TYPE (gapless_\w+) `)
+	metricSeries = regexp.MustCompile(`(?m)^(gapless_\w+)(\{.*\})? `)
+	metricLabel  = regexp.MustCompile(`(\w+)=~?"([^"]*)"`)
+	// metricMention finds a name with any labels after it. Triggers and roles are
+	// called gapless_* too, but have none of these words.
+	metricMention = regexp.MustCompile(`\b(gapless_\w*(?:total|info|seconds|bucket|ids|ranges|state|connections|subscribers|peers|known))\b(\{[^}]*\})?`)
+)
+
+func projectFile(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join("..", path))
+	pgtest.Must(t, err)
+	return string(text)
+}
+
+func TestMetricNamesAndLabels(t *testing.T) {
+	t.Parallel()
+	w := newWatched(t, pgtest.Database(t), "")
+	before := metricSeries.FindAllString(string(w.get("/metrics")), -1)
+
+	w.join("a-subscriber")
+	pgtest.Exec(t, w.proxied("an-application"), watchedInsert)
+	w.read("cursor=oldest")
+	w.call(http.StatusNotFound, http.MethodGet, "/v1/feeds/a-feed/events?cursor=now", "")
+	w.call(http.StatusNotFound, http.MethodGet, "/a-path", "")
+	w.call(http.StatusConflict, http.MethodPost, watchedFeed+"/wait", `{"for": ["a-stranger"], "timeout": "50s"}`)
+	scraped := w.get("/metrics")
+	exposed := string(scraped)
+
+	if after := metricSeries.FindAllString(exposed, -1); !slices.Equal(before, after) {
+		t.Errorf("traffic changed the set of series: %s", cmp.Diff(before, after))
+	}
+	problems, err := promlint.New(bytes.NewReader(scraped)).Lint()
+	if err != nil || len(problems) > 0 {
+		t.Errorf("promlint: %v %v", problems, err)
+	}
+	expectMetricsDocumented(t, exposed)
+
+	pages, err := filepath.Glob("../docs/*.md")
+	pgtest.Must(t, err)
+	for _, page := range pages {
+		expectMentionsExist(t, exposed, "docs/"+filepath.Base(page))
+	}
+	expectMentionsExist(t, exposed, "deploy/alerts.yml")
+}
+
+// expectMetricsDocumented checks that each metric has a row in the manual that
+// lists its labels' values.
+func expectMetricsDocumented(t *testing.T, exposed string) {
+	t.Helper()
+	manual := projectFile(t, "docs/monitoring.md")
+	for _, family := range metricType.FindAllStringSubmatch(exposed, -1) {
+		name := family[1]
+		row := regexp.MustCompile("(?m)^\\| `" + name + "` .*").FindString(manual)
+		if row == "" {
+			t.Errorf("docs/monitoring.md has no row for %s", name)
+			continue
+		}
+		for _, label := range metricLabel.FindAllStringSubmatch(seriesOf(exposed, name), -1) {
+			if label[1] != "feed" && label[1] != "version" && !strings.Contains(row, "`"+label[2]+"`") {
+				t.Errorf("docs/monitoring.md does not list %s for %s", label[0], name)
+			}
+		}
+	}
+}
+
+func expectMentionsExist(t *testing.T, exposed, path string) {
+	t.Helper()
+	for _, mention := range metricMention.FindAllStringSubmatch(projectFile(t, path), -1) {
+		name := mention[1]
+		series := seriesOf(exposed, name) + seriesOf(exposed, name+"_count")
+		if series == "" {
+			t.Errorf("%s names %s, which is no metric", path, name)
+		}
+		for _, matcher := range metricLabel.FindAllStringSubmatch(mention[2], -1) {
+			for value := range strings.SplitSeq(matcher[2], "|") {
+				if label := matcher[1] + `="` + value + `"`; matcher[1] != "feed" && !strings.Contains(series, label) {
+					t.Errorf("%s names %s{%s}, which is no series", path, name, label)
+				}
+			}
+		}
+	}
+}
+
+func seriesOf(exposed, name string) string {
+	return strings.Join(regexp.MustCompile(`(?m)^`+name+`[{ ].*`).FindAllString(exposed, -1), "\n")
+}
