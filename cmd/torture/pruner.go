@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"strconv"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/idset"
@@ -15,9 +18,12 @@ import (
 func (r *round) prune(ctx context.Context, random *rand.Rand) {
 	for ; ctx.Err() == nil; pause(ctx, random, 3*time.Second) {
 		r.cluster.history.Lock()
-		if r.setup && random.IntN(4) == 0 {
+		switch way := random.IntN(6); {
+		case way == 0:
+			r.prunePastOpenIDs(ctx, random)
+		case way == 1 && r.setup:
 			r.pruneAnywhere(ctx, random)
-		} else {
+		default:
 			r.pruneOldest(ctx, random)
 		}
 		r.record.endPrune()
@@ -48,8 +54,26 @@ func (r *round) pruneOldest(ctx context.Context, random *rand.Rand) {
 	}
 }
 
-// pruneAnywhere does what only setup makes safe: it deletes past open ids, out of
-// order, and rows that nobody has read.
+// prunePastOpenIDs lets late commits land below what was pruned. It deletes from a
+// snapshot older than each sidecar's last read, so no row goes unread.
+func (r *round) prunePastOpenIDs(ctx context.Context, random *rand.Rand) {
+	_ = withConn(ctx, r.cluster.primary.Addr(), func(conn *pgx.Conn) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
+			var top int64
+			err := tx.QueryRow(ctx, "SELECT max(id) FROM events").Scan(&top)
+			for _, sidecar := range r.cluster.sidecars {
+				err = errors.Join(err, readFresh(ctx, sidecar))
+			}
+			if err == nil {
+				_, err = tx.Exec(ctx, "DELETE FROM events WHERE id <= $1", top-100*random.Int64N(2))
+			}
+			return err
+		})
+	})
+}
+
+// pruneAnywhere does what only setup makes safe: it deletes out of order, and rows
+// that nobody has read.
 func (r *round) pruneAnywhere(ctx context.Context, random *rand.Rand) {
 	conditions := []string{
 		"true",
