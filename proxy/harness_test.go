@@ -149,6 +149,9 @@ func serve(tb testing.TB, e engine, options proxy.Options) *stack {
 				tb.Errorf("transaction %d was never closed", txn)
 			}
 		}
+		if tb.Failed() {
+			tb.Log(s.logged())
+		}
 		for _, fault := range s.faults {
 			tb.Error(fault)
 		}

@@ -83,6 +83,11 @@ var transcripts = map[string][]step{
 		simple(clash, ""),
 		{pipeline("COMMIT"), "ended, wrote"},
 	},
+	"a COMMIT whose tag comes before the commit": {
+		piped("", parse("c", "COMMIT")),
+		simple("BEGIN; "+returning, "returned 1, counted 1"),
+		{pipeline("EXECUTE c"), "abandoned, wrote"},
+	},
 	"procedures": {
 		simple("DO $$ BEGIN "+insert+"; COMMIT; "+insert+"; END $$", "wrote"),
 		simple("CREATE PROCEDURE p() BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; "+insert+"; END; "+insert, "counted 1, ended, wrote"),

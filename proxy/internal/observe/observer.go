@@ -72,8 +72,11 @@ func (o *Observer) Session() *tracker.Session { return o.session }
 // transaction, a request or a reply short.
 func (o *Observer) Idle() bool {
 	return o.login == nil && o.AtBoundary() &&
-		(o.passive || o.settled && o.pipeline.Empty() && o.client.AtBoundary())
+		(o.passive || o.settled && o.pipeline.Empty() && !o.MidRequest())
 }
+
+// MidRequest reports whether the client has sent only part of a message.
+func (o *Observer) MidRequest() bool { return !o.client.AtBoundary() }
 
 // AtBoundary reports whether a message of the proxy's own may follow what the
 // client has been given.

@@ -51,7 +51,18 @@ func (o *Observer) closeSinks(kind tracker.Kind) {
 
 // control follows the commands that begin and end transactions. The server sends
 // COMMIT and ROLLBACK only after the deed, so they are proof, with AND CHAIN too.
+//
+// The exception is an EXECUTE of a COMMIT that a Parse prepared: its tag comes
+// first. A statement whose text was not seen could be one.
 func (o *Observer) control(command []byte) (v verdict, isControl bool) {
+	if kind := o.run.Kind; (kind == sqlscan.Execute || kind == sqlscan.Unknown) &&
+		(string(command) == "COMMIT" || string(command) == "ROLLBACK") {
+		o.closeSinks(tracker.Abandoned)
+		if kind == sqlscan.Execute { // ReadyForQuery will tell
+			o.txn.failed = string(command) == "ROLLBACK"
+			return v, true
+		}
+	}
 	switch string(command) {
 	case "BEGIN", "START TRANSACTION":
 	case "COMMIT":

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// idleBuffer is the size of a read while little is flowing.
+	// idleBuffer is the size of a read between messages.
 	idleBuffer = 2 << 10
 	// farewellTimeout is how long a stopped connection waits for a client to read.
 	farewellTimeout = 250 * time.Millisecond
@@ -21,6 +21,7 @@ var bulkBuffers = sync.Pool{New: func() any { return new([bulkBuffer]byte) }}
 // writes to the client.
 type pumps struct {
 	Link
+	edited [512]byte // room for a usual reply less its notice
 
 	// mu guards the observer and the fields below. It is never held during I/O.
 	mu       sync.Mutex
@@ -80,6 +81,7 @@ func (p *pumps) toServer() {
 		p.locked(func() {
 			if ended, draining = p.ended, p.draining; !ended {
 				p.Observer.FromClient(data)
+				in.midMessage = p.Observer.MidRequest()
 			}
 		})
 		if ended || !write(p.Server, data) {
@@ -100,7 +102,7 @@ func (p *pumps) toServer() {
 func (p *pumps) toClient() {
 	in := reader{conn: p.Server}
 	var err error
-	for data := p.First; p.forward(data); data, err = in.read() {
+	for data := p.First; p.forward(&in, data); data, err = in.read() {
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			_ = p.Server.SetReadDeadline(time.Time{})
 		} else if err != nil {
@@ -113,8 +115,11 @@ func (p *pumps) toClient() {
 }
 
 // forward reports whether the client took the server's bytes.
-func (p *pumps) forward(data []byte) bool {
-	p.locked(func() { data = p.Observer.FromServer(nil, data) })
+func (p *pumps) forward(in *reader, data []byte) bool {
+	p.locked(func() {
+		data = p.Observer.FromServer(p.edited[:0], data)
+		in.midMessage = !p.Observer.AtBoundary()
+	})
 	for write(p.Client, data) {
 		p.mu.Lock()
 		audience, held := p.Observer.Held()
@@ -124,7 +129,10 @@ func (p *pumps) forward(data []byte) bool {
 			return true
 		}
 		failure := p.Owner.Await(session, audience)
-		p.locked(func() { data = p.Observer.Release(nil, failure) })
+		p.locked(func() {
+			data = p.Observer.Release(p.edited[:0], failure)
+			in.midMessage = !p.Observer.AtBoundary()
+		})
 	}
 	return false
 }
@@ -157,18 +165,19 @@ func write(conn net.Conn, data []byte) bool {
 	return err == nil
 }
 
-// reader reads into a small buffer, and borrows a big one while reads are big.
+// reader reads into a small buffer, and borrows a big one only within a message,
+// when more is sure to come.
 type reader struct {
-	conn  net.Conn
-	small [idleBuffer]byte
-	bulk  *[bulkBuffer]byte
-	last  int
+	conn       net.Conn
+	small      [idleBuffer]byte
+	bulk       *[bulkBuffer]byte
+	midMessage bool
 }
 
 // read returns bytes that are valid until the next call.
-func (r *reader) read() (data []byte, err error) {
-	data = r.small[:]
-	if r.last >= idleBuffer {
+func (r *reader) read() ([]byte, error) {
+	data := r.small[:]
+	if r.midMessage {
 		if r.bulk == nil {
 			r.bulk, _ = bulkBuffers.Get().(*[bulkBuffer]byte)
 		}
@@ -177,6 +186,6 @@ func (r *reader) read() (data []byte, err error) {
 		bulkBuffers.Put(r.bulk)
 		r.bulk = nil
 	}
-	r.last, err = r.conn.Read(data)
-	return data[:r.last], err
+	n, err := r.conn.Read(data)
+	return data[:n], err
 }
