@@ -307,7 +307,8 @@ func TestStartOnALargeTableScansOnlyIfAHolderLingers(t *testing.T) {
 func TestTooManyOpenRangesPauseTheFeedAndDropNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, eventsTable+`; ALTER SEQUENCE events_id_seq INCREMENT BY 2`).serve()
-	f, conn := s.follow(api.CursorNow, "limit=10000"), s.proxied("culprit")
+	s.insert(1)
+	f, conn := s.follow(api.CursorOldest, "limit=10000"), s.proxied("culprit")
 	s.hold(conn)
 	s.insert(30_000)
 	for _, when := range []string{"while running", "at the start"} {

@@ -139,7 +139,7 @@ func TestOrdinaryRole(t *testing.T) {
 	s := newSite(t, eventsTable)
 	role := s.db.Name + "_reader"
 	s.exec(fmt.Sprintf(`CREATE ROLE %s LOGIN; ALTER ROLE %[1]s SET default_transaction_isolation = 'repeatable read'`, role))
-	s.launch("--upstream", strings.Replace(s.db.DSN(), pgtest.Superuser, role, 1))
+	s.launch("--upstream", strings.Replace(s.db.DSN(), pgtest.Superuser+"@", role+"@", 1))
 	grant := "GRANT SELECT ON public.events TO " + role
 	if reason := s.awaitState(api.StateRefused).Reason; !strings.Contains(reason, grant) {
 		t.Fatalf("the reason is %q", reason)

@@ -259,7 +259,7 @@ func TestSnapshotsAreLimitedAndEndWithTheirReaders(t *testing.T) {
 func TestAccess(t *testing.T) {
 	t.Parallel()
 	open := newSite(t, eventsTable).serve()
-	for _, header := range [][]string{{"Origin", "http://evil.example"}, {"Sec-Fetch-Site", "cross-site"}, {"Host", "evil.example:8432"}} {
+	for _, header := range [][]string{{"Origin", "http://evil.example"}, {"Sec-Fetch-Site", "cross-site"}, {"Host", "evil.example:8432"}, {"Host", "0.0.0.0:8432"}} {
 		open.refusal(open.call(http.MethodGet, "/v1/status", "", header...), api.CodeForbidden)
 		open.refusal(open.call(http.MethodPost, eventsPath+"/wait", "{}", header...), api.CodeForbidden)
 	}

@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -109,8 +110,8 @@ func TestPruningPassesAnOpenID(t *testing.T) {
 		})
 		unread := fresh[3].copyOn(s)
 		end("COMMIT")
-		s.awaitOpen(max(20, s.status().Last), "")
 		fresh[3].expect("20")
+		rig.Eventually(t, "all is settled", func() bool { return s.status().Open.Empty() })
 		fresh[2].expect("20")
 		// The lowest row is now 20, and 21 is gone all the same.
 		at19.expectReload(api.ReasonPruned)
@@ -277,4 +278,28 @@ func TestSetupAndRemovalWhileServing(t *testing.T) {
 	}
 	pgtest.Exec(t, s.proxied("writer"), `INSERT INTO events DEFAULT VALUES`)
 	f.expect("6")
+	if strings.Contains(s.Log(), "state=unavailable") {
+		t.Error("the feed was interrupted")
+	}
+}
+
+// The survivor committed after the pruning, so it says nothing of the ids above it.
+func TestLateSurvivorIsNoFloor(t *testing.T) {
+	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+		s := prepare(newSite(t, eventsTable)).serve()
+		s.insert(19)
+		f, commit20 := s.at(19), s.holder()
+		s.Kill()
+		s.insert(1)
+		s.exec(`DELETE FROM events`)
+		commit20("COMMIT")
+		end := s.holder()
+		if s.restart(); !s.status().Setup {
+			f.expect("20") // the holder might have 21
+			f.expect("")
+			end("COMMIT")
+			s.awaitOpen(22, "")
+		}
+		f.expectReload(api.ReasonPruned)
+	})
 }

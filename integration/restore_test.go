@@ -56,9 +56,12 @@ func TestRestoreThatLosesOnlyALateRow(t *testing.T) {
 	pgtest.Must(t, err)
 	end("COMMIT")
 	f.expect("2")
+	s.insert(1)
+	inIDOrder := s.at(3) // to which 2 does not look late
 	pgtest.Must(t, server.Restore(backup))
 	s.afterReconnect()
 	f.expectReload(api.ReasonGeneration)
+	inIDOrder.expectReload(api.ReasonGeneration)
 }
 
 func TestNoReloadWhenNothingWasLost(t *testing.T) {

@@ -54,6 +54,14 @@ func (m Marks) With(row Mark) Marks {
 	return Marks{Top: m.Top, Late: row, LateIsNewer: true}
 }
 
+// Newest returns the row that was delivered last.
+func (m Marks) Newest() Mark {
+	if m.LateIsNewer {
+		return m.Late
+	}
+	return m.Top
+}
+
 // History says which table, in which life of the database, a cursor is of.
 type History struct {
 	// Generation hashes the cluster, the database, the table, and the counter
@@ -70,9 +78,12 @@ type Cursor struct {
 	Position
 	History
 	Marks
+	// Ahead is the feed's newest row when a cursor that is behind was last moved.
+	// Reading in id order hides which row committed last, but none committed after this.
+	Ahead Mark
 
-	// Reader names the unbroken database connection that vouches for the cursor;
-	// 0 if none does.
+	// Reader names the unbroken database connection that vouches for the cursor.
+	// It is 0 while an id that the cursor needs may be either open or pruned.
 	Reader uint64
 	// Ledger names the installation of `gapless setup` that has recorded all
 	// pruning since the cursor was last checked; 0 if none has.

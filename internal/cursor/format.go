@@ -42,6 +42,7 @@ func (c Cursor) String() string {
 	w.mark(c.Top, c.High)
 	w.mark(c.Late, c.High)
 	w.flag(c.LateIsNewer)
+	w.mark(c.Ahead, c.High)
 	w.number(uint64(len(c.Since)))
 	if c.Since != "" {
 		w = append(w, c.Since...)
@@ -81,6 +82,7 @@ func Parse(text string) (Cursor, error) {
 	c.Top = r.mark(c.High)
 	c.Late = r.mark(c.High)
 	c.LateIsNewer = r.flag()
+	c.Ahead = r.mark(c.High)
 	if c.Since = Snapshot(r.bytes(r.number())); c.Since != "" {
 		c.SinceThrough = r.offset(c.High)
 	}

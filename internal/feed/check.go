@@ -3,6 +3,7 @@ package feed
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
@@ -124,27 +125,27 @@ const (
 // history checks that the rows which the cursor holds are this table's.
 func (k *checker) history(ctx context.Context) (verdict, error) {
 	c := k.c
-	top, err := k.fateOf(ctx, c.Top)
-	if err != nil {
-		return verdict{}, err
+	var fates [3]fate
+	for i, mark := range []cursor.Mark{c.Top, c.Late, c.Ahead} {
+		var err error
+		if fates[i], err = k.fateOf(ctx, mark); err != nil {
+			return verdict{}, err
+		}
 	}
-	late, err := k.fateOf(ctx, c.Late)
-	if err != nil {
-		return verdict{}, err
-	}
+	top, late, newest := fates[0], fates[1], fates[2]
 	recognised := top == intact || late == intact && c.LateIsNewer
 	pristine := top == unmarked && max(c.High, c.Clear) < k.t.table.Sequence.Min
 	switch {
-	case top == replaced || late == replaced:
-		return otherHistory("fingerprint", "a row that it holds is now another; the database was restored, or the row was updated and the feed's fingerprint does not name its fixed columns"), nil
+	case slices.Contains(fates[:], replaced):
+		return otherHistory("fingerprint", "a row that it knows is now another; the database was restored, or the row was updated and the feed's fingerprint does not name its fixed columns"), nil
 	case c.History != k.t.history && !recognised && !pristine:
 		return otherHistory("timeline", "the database failed over or the sequence was restarted, and its newest row is gone"), nil
 	case c.Timeline != k.t.history.Timeline && c.Done().Overlaps(k.t.revivable):
 		return otherHistory("prepared", "the database failed over, and a prepared transaction may hold an id that it has passed"), nil
 	case k.r.Issued != nil && c.High > *k.r.Issued, top == vanished && !recognised && *k.r.Top < c.Top.ID:
 		return ahead, nil
-	case top == vanished && !recognised, late == vanished:
-		return otherHistory("missing row", "a row that it holds is gone while older ones remain; the database was restored, or rows were deleted out of order"), nil
+	case top == vanished && !recognised, late == vanished, newest == vanished:
+		return otherHistory("missing row", "a row that it knows is gone while older ones remain; the database was restored, or rows were deleted out of order"), nil
 	}
 	return verdict{}, nil
 }
@@ -198,9 +199,13 @@ func (k *checker) losses(ctx context.Context) (verdict, error) {
 	doubtful := suspects.Minus(decided).Intersect(unwatched)
 	k.doubt = !doubtful.Empty()
 
-	// Doubt is carried only for ids that were in flight when the cursor was made.
+	// Doubt is carried only where a holder is the likelier cause: for ids that were in
+	// flight when the cursor was made, and for those above a surviving row.
+	if k.r.Top != nil {
+		doubtful = doubtful.Minus(idset.Above(t.floor).Minus(records.Spans))
+	}
 	switch {
-	case present && (!k.doubt || doubtful.Max() <= c.Issued):
+	case present && !doubtful.Overlaps(idset.Above(c.Issued)):
 		return verdict{}, nil
 	case present && !t.table.Sequence.Readable && k.r.Top == nil:
 		return lostToPruning("empty table", "the table is empty, and only its sequence could tell whether rows were pruned unread; run "+t.table.Sequence.Grant), nil
@@ -213,10 +218,11 @@ func (k *checker) losses(ctx context.Context) (verdict, error) {
 // unrecorded returns the needed ids that could have been removed with no record.
 func (k *checker) unrecorded() idset.Set {
 	tampered := k.c.Ledger != 0 && k.r.Ledger != 0 && k.c.Ledger != k.r.Ledger
+	inDoubt := k.c.Reader == 0 // the anchor may have been delivered since, and be a late row
 	switch {
 	case k.recorded():
 		return idset.Set{}
-	case k.anchor.Empty() || tampered:
+	case k.anchor.Empty() || tampered || inDoubt:
 		return k.c.Needs()
 	}
 	return k.c.Needs().Through(k.anchor.Min())

@@ -157,12 +157,15 @@ func (t *tail) batch(c cursor.Cursor, due idset.Set, page store.Page) Batch {
 	c.Marks = marksAfter(c.Marks, page.Events)
 	c.Issued = max(c.Issued, c.High)
 	more := !t.complete || !passed.Equal(due)
-	if !more && c.Reader == t.reader && t.due(c, "").Empty() {
+	switch {
+	case !more && c.Reader == t.reader && t.due(c, "").Empty():
 		// It has all that the session knows of, so what holds for one holds for the other.
 		c.Issued, c.Clear, c.Ledger = max(c.Issued, t.issued), max(c.Clear, t.clear), t.table.Ledger
-		if c.Top.ID == t.marks.Top.ID && t.marks.Late.Exists() {
+		if c.Ahead = (cursor.Mark{}); c.Top.ID == t.marks.Top.ID && t.marks.Late.Exists() {
 			c.Late, c.LateIsNewer = t.marks.Late, t.marks.LateIsNewer
 		}
+	case len(page.Events) > 0:
+		c.Ahead = t.marks.Newest()
 	}
 	return Batch{Events: page.Events, IDs: store.IDsOf(page.Events), Cursor: withoutSpentSince(c), More: more}
 }

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -61,18 +62,26 @@ func (s *session) follow(ctx context.Context) error {
 		case store.IsLockTimeout(err):
 			s.feed.publish(conditionOf(err), nil, s.answered)
 			s.readAt = time.Time{}
-		case s.conn.IsClosed() || !s.outdated(ctx):
-			return err
+		default:
+			if err := s.explain(ctx, err); err != nil {
+				return err
+			}
 		}
 	}
 	return ctx.Err()
 }
 
-// outdated reports whether a failed read is explained by a change to the table's
-// columns or setup, which the session can outlive.
-func (s *session) outdated(ctx context.Context) bool {
+// explain asks the catalog why a step failed. It returns nil for a change to the
+// table's columns or setup, which the session can outlive.
+func (s *session) explain(ctx context.Context, failure error) error {
+	if s.conn.IsClosed() || errors.Is(failure, errMoved) {
+		return failure
+	}
 	before := s.table
-	return s.reinspect(ctx) == nil && !s.table.SameReads(before)
+	if err := s.reinspect(ctx); err != nil || !s.table.SameReads(before) {
+		return err
+	}
+	return failure
 }
 
 // step does whatever is due.

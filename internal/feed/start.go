@@ -55,6 +55,9 @@ func (f *Feed) newSession(ctx context.Context, l link, table *store.Table) (*ses
 	if r.TableOID != table.OID || r.SequenceFile != table.Sequence.File {
 		return nil, errMoved
 	}
+	if err := r.CheckSequence(); err != nil {
+		return nil, err
+	}
 	now, first := time.Now(), table.Sequence.Min
 	s := &session{feed: f, link: l, timer: time.NewTimer(0), inspected: now, wholeAt: now, searchFrom: idset.MinID}
 	s.tail = tail{source: newSource(l, table, r.Identity), table: table, snapshot: r.Snapshot, prunedThrough: idset.MinID}
@@ -68,10 +71,8 @@ func (f *Feed) newSession(ctx context.Context, l link, table *store.Table) (*ses
 	}
 	issued := last
 	switch {
-	case r.Issued != nil && *r.Issued < last:
-		return nil, sequenceBehind(table, last)
 	case r.Issued != nil:
-		issued = *r.Issued
+		issued = max(issued, *r.Issued)
 		s.inherited = idset.Above(last).Through(issued)
 	case r.Top == nil:
 		s.inherited = idset.Above(last) // until the first row shows how far the ids had come
@@ -80,14 +81,6 @@ func (f *Feed) newSession(ctx context.Context, l link, table *store.Table) (*ses
 	s.notePruned(pruned)
 	s.tracker, s.knownFrom = tracker.New(first, last, issued, now), last+1
 	return s, err
-}
-
-func sequenceBehind(table *store.Table, top int64) error {
-	return &store.Refusal{
-		Problem: fmt.Sprintf("%s has id %d, which sequence %s has not handed out: it was restarted, or a row was given an explicit id",
-			table.Name, top, table.Sequence.Name),
-		Fix: fmt.Sprintf("run ALTER SEQUENCE %s RESTART WITH %d, and let the sequence choose every id", table.Sequence.Name, top+1),
-	}
 }
 
 func newSource(l link, table *store.Table, identity store.Identity) *source {

@@ -50,7 +50,7 @@ func (a Access) admit(w http.ResponseWriter, r *http.Request) bool {
 		writeError(w, api.Errorf(api.CodeUnauthorized, "this sidecar needs its token; send it as Authorization: Bearer <token>"))
 		return false
 	case a.Token == "" && a.LoopbackHost != "" && !a.namesThisMachine(r.Host):
-		writeError(w, api.Errorf(api.CodeForbidden, "with no token, this sidecar answers only to localhost or an IP address, not %.100q; use one of those, or set a token", r.Host))
+		writeError(w, api.Errorf(api.CodeForbidden, "with no token, this sidecar answers only to localhost or a loopback address, not %.100q; use one of those, or set a token", r.Host))
 		return false
 	}
 	return true
@@ -79,8 +79,9 @@ func (a Access) namesThisMachine(hostPort string) bool {
 	if err != nil {
 		host = strings.Trim(hostPort, "[]")
 	}
-	_, err = netip.ParseAddr(host)
-	return err == nil || host == "" || strings.EqualFold(host, "localhost") || strings.EqualFold(host, a.LoopbackHost)
+	// To other spellings of loopback, a browser does not say which site is asking.
+	ip, _ := netip.ParseAddr(host)
+	return ip.IsLoopback() && !ip.Is4In6() || host == "" || strings.EqualFold(host, "localhost") || strings.EqualFold(host, a.LoopbackHost)
 }
 
 func (a Access) presentedBy(r *http.Request) bool {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -60,6 +61,16 @@ func Begin(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, other
 // Close ends the transaction. If it cannot, pgx closes the connection.
 func (r *Reading) Close(ctx context.Context) { _ = r.tx.Rollback(ctx) }
 
+// CheckSequence refuses a table with a row that its sequence has not reached.
+func (r *Reading) CheckSequence() error {
+	if r.Top == nil || r.Issued == nil || *r.Issued >= *r.Top {
+		return nil
+	}
+	t := r.table
+	return refuse(fmt.Sprintf("run ALTER SEQUENCE %s RESTART WITH %d, and let the sequence choose every id", t.Sequence.Name, *r.Top+1),
+		"%s has id %d, which sequence %s has not handed out: it was restarted, or a row was given an explicit id", t.Name, *r.Top, t.Sequence.Name)
+}
+
 // Events returns the lowest rows among ids.
 func (r *Reading) Events(ctx context.Context, ids idset.Set, limit int) (Page, error) {
 	if ids.Empty() {
@@ -117,8 +128,8 @@ func (r *Reading) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapsh
 		return Pruning{}, nil
 	}
 	var records [][]int64
-	query := "SELECT " + pruneRecords(r.table, `hi >= $1 AND lo <= $2 AND pg_visible_in_snapshot(xid, nullif($3, '')::pg_snapshot) IS NOT TRUE`)
-	if err := r.tx.QueryRow(ctx, query, ids.Min(), ids.Max(), string(since)).Scan(&records); err != nil {
+	query := "SELECT " + pruneRecords(r.table, `hi >= $1 AND lo <= $2 AND NOT pg_visible_in_snapshot(xid, $3::text::pg_snapshot)`)
+	if err := r.tx.QueryRow(ctx, query, ids.Min(), ids.Max(), string(cmp.Or(since, seesNothing))).Scan(&records); err != nil {
 		return Pruning{}, fmt.Errorf("read the prune records of %s: %w", r.table.Name, err)
 	}
 	all := pruningOf(records)

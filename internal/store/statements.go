@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -26,6 +27,9 @@ type statements struct {
 	count   string
 	header  string // $1 and $2 identify the feed's own backend
 }
+
+// seesNothing stands in for the empty snapshot, which PostgreSQL cannot parse.
+const seesNothing cursor.Snapshot = "1:1:"
 
 const eachRange = `unnest($1::int8[], $2::int8[]) AS r(lo, hi)`
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -88,7 +89,7 @@ func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail,
 	query := func(limit int, sizeCap int64) pgx.Rows {
 		args := []any{lo, hi, limit, sizeCap, q.Floor}
 		if t.Ledger != 0 {
-			args = append(args, string(q.Since))
+			args = append(args, string(cmp.Or(q.Since, seesNothing)))
 		}
 		rows, _ := conn.Query(ctx, t.sql.tail, args...)
 		return rows

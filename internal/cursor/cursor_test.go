@@ -1,0 +1,101 @@
+package cursor
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/gapless-feed/gapless/internal/idset"
+)
+
+// version1 is a stored cursor that uses every field. It must parse for ever.
+const version1 = "AQEjRWeJq83vAoGAAf7cuph2VDIRuWDQDwYTAQAAAAAAAAAATdsFAf8OAAAAAAAAAGOA0KzzDgEBBAAAAAAAAAA33gUPNzMwOjczNTo3MzEsNzMzsQ8BAwABAgABzwcZVoOgIA"
+
+var version1Value = Cursor{
+	Position: Position{High: 1000, Open: idset.FromRanges(idset.Range{Lo: -5, Hi: 20}, idset.Range{Lo: 995, Hi: 995}, idset.Range{Lo: 997, Hi: 997})},
+	History:  History{Generation: 0x0123_4567_89ab_cdef, Timeline: 2, SequenceFile: 16385},
+	Marks:    Marks{Top: Mark{ID: 1000, Hash: 77, Xmin: 731}, Late: Mark{ID: 40, Hash: 99, Xmin: 4_000_000_000}, LateIsNewer: true},
+	Ahead:    Mark{ID: 1002, Hash: 55, Xmin: 734},
+	Reader:   0xfedc_ba98_7654_3211, Ledger: 12345, Issued: 1003, Clear: 990,
+	Since: "730:735:731,733", SinceThrough: 15,
+}
+
+func TestVersion1StillParses(t *testing.T) {
+	if got, err := Parse(version1); err != nil || !reflect.DeepEqual(got, version1Value) {
+		t.Errorf("got %+v, %v; today's form is %s", got, err, version1Value)
+	}
+}
+
+func TestDamageIsRefused(t *testing.T) {
+	for i := range version1 {
+		other := "A"
+		if version1[i] == 'A' {
+			other = "B"
+		}
+		for _, text := range []string{version1[:i], version1[:i] + other + version1[i+1:], version1[:i] + version1[i+1:]} {
+			if _, err := Parse(text); err == nil {
+				t.Errorf("%s was accepted", text)
+			}
+		}
+	}
+	if _, err := Parse(seal([]byte{version + 1, 0})); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("a later format gave %v", err)
+	}
+}
+
+func TestSizeOfOpenRanges(t *testing.T) {
+	var even, uneven idset.Builder
+	for i := range int64(MaxRanges) {
+		even.AddRange(idset.Range{Lo: 3 * i, Hi: 3*i + 1})
+		uneven.Add(1000*i + i*i%997)
+	}
+	for limit, open := range map[int]idset.Set{120: even.Set(), MaxTextBytes: uneven.Set()} {
+		c := Cursor{Position: Position{High: 1e12, Open: open}}
+		if got, err := Parse(c.String()); err != nil || !got.Open.Equal(open) || len(c.String()) > limit {
+			t.Errorf("%d bytes, against a limit of %d: %v", len(c.String()), limit, err)
+		}
+		c.Open = c.Open.Union(idset.Of(-7))
+		if _, err := Parse(c.String()); err == nil {
+			t.Error("too many ranges were accepted")
+		}
+	}
+}
+
+func TestAdvanceKeepsWhatWasSkipped(t *testing.T) {
+	p := Position{High: 10, Open: idset.Of(4, 7)}.Advance(idset.Of(4, 11, 14))
+	if p.High != 14 || p.Open.String() != "7,12-13" {
+		t.Errorf("got %d with %s open", p.High, p.Open)
+	}
+	ahead, behind := Cursor{Position: p}, Cursor{Position: Position{High: 11, Open: idset.Of(7)}}
+	elsewhere := behind
+	elsewhere.Timeline++
+	if !ahead.Covers(behind) || behind.Covers(ahead) || ahead.Covers(elsewhere) {
+		t.Error("Covers is wrong")
+	}
+}
+
+func seal(body []byte) string {
+	return encoding.EncodeToString(binary.BigEndian.AppendUint32(body[:len(body):len(body)], crc32.ChecksumIEEE(body)))
+}
+
+// FuzzParse gives each input a good checksum, which would otherwise stop them all.
+func FuzzParse(f *testing.F) {
+	for _, c := range []Cursor{{}, version1Value, {Position: Position{High: idset.MaxID, Open: idset.Between(idset.MinID, 0)}}} {
+		data, _ := encoding.DecodeString(c.String())
+		f.Add(data[:len(data)-crc32.Size])
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		c, err := Parse(seal(body))
+		if err != nil {
+			return
+		}
+		if !c.Open.Empty() && c.Open.Max() >= c.High {
+			t.Errorf("%s is open below %d", c.Open, c.High)
+		}
+		if again, err := Parse(c.String()); err != nil || !reflect.DeepEqual(again, c) {
+			t.Errorf("%+v came back as %+v, %v", c, again, err)
+		}
+	})
+}

@@ -1,0 +1,50 @@
+package tracker
+
+import (
+	"testing"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/idset"
+)
+
+func see(t *Tracker, at time.Time, ids ...int64) Deaths {
+	return t.Apply(Read{Scanned: t.Needs(), Committed: idset.Of(ids...), At: at})
+}
+
+func TestFencePassesWhileNewerWritersOverlap(t *testing.T) {
+	old, newer := Holder{Name: "3/7", PID: 11}, Holder{Name: "4/2", PID: 12}
+	first, second := time.Unix(1, 0), time.Unix(2, 0)
+	tracker := New(1, 0, 0, first)
+	see(tracker, first, 2)
+	tracker.Fence([]Holder{old}, first)
+	see(tracker, second, 4)
+	tracker.Fence([]Holder{newer, old}, second)
+	if blocker, _ := tracker.Blocker(); blocker != old || tracker.ReadWouldSettle() {
+		t.Fatalf("the blocker is %v", blocker)
+	}
+	tracker.Fence([]Holder{newer}, second)
+	deaths := see(tracker, second)
+	if since, _ := tracker.OpenSince(); deaths.Fence.String() != "1" || tracker.Open().String() != "3" || since != second {
+		t.Errorf("%s died, and %s is open since %v", deaths.Fence, tracker.Open(), since)
+	}
+}
+
+func TestTransactionsMergeWhatTheProxyAndTheLocksShow(t *testing.T) {
+	api := &Session{PID: 11, Application: "api"}
+	tracker := New(1, 0, 0, time.Time{})
+	tracker.Observe([]Observation{
+		{Kind: Returned, Txn: 1, Session: api, IDs: idset.Range{Lo: 5, Hi: 6}},
+		{Kind: Counted, Txn: 1, Session: api, Rows: 2},
+	}, isOwn, time.Time{})
+	tracker.Observe([]Observation{{Kind: Counted, Txn: 1, Session: api, Rows: 1}}, isOwn, time.Time{})
+	tracker.Fence([]Holder{{Name: "3/7", PID: 11}, {Name: "4/2", PID: 12, Application: "cron"}}, time.Time{})
+	list := tracker.Transactions()
+	if len(list) != 2 || !list[0].Proxied || list[0].Rows != 3 || list[0].IDs.String() != "5-6" || list[1].Proxied || list[1].Application != "cron" {
+		t.Fatalf("got %+v", list)
+	}
+	named := tracker.Observe([]Observation{{Kind: Ended, Txn: 1, Session: api}}, isOwn, time.Time{})
+	tracker.Fence(nil, time.Time{})
+	if list := tracker.Transactions(); len(list) != 0 || named.String() != "5-6" {
+		t.Errorf("after its end: %+v, naming %s", list, named)
+	}
+}
