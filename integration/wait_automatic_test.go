@@ -191,7 +191,7 @@ func TestAutomaticWaitEndsInSuccessAndAWarning(t *testing.T) {
 func TestAutomaticWaitLetsAMigrationThroughAndCoversEveryFeed(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Database(t)
-	writers := &waitSidecar{rig.Serve(t, "--upstream", db.DSN(), "--feed", "other", "--wait", "all", "--wait-timeout", "1m"), t, db}
+	writers := &waitSidecar{siteOn(t, db, "").launch("--feed", "other", "--wait", "all", "--wait-timeout", "1m")}
 	c := writers.connect(t, "")
 	pgtest.Exec(t, c.Conn, registerSchema)
 	c.set(t, 1)

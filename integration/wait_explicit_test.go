@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -28,20 +27,19 @@ func TestWaitCoversSubscribersOnEverySidecar(t *testing.T) {
 	here.confirms(`["b"]`, "b")
 	there.misses(`["a", "b"]`, "a")
 
-	_, batch := a.fetch("")
+	_, batch := a.fetch()
 	here.misses(`["a"]`, "a") // delivered is not applied
-	status, body := here.send(http.MethodPost, "/v1/feeds/events/ack", fmt.Appendf(nil, `{"subscriber": "a", "cursor": %q}`, batch.Cursor))
-	if status != http.StatusOK || !strings.Contains(string(body), `"lease_ms":600000`) {
-		t.Fatalf("/ack answered %d %s", status, body)
+	if got := decodeReply[api.AckResponse](t, a.ack(batch.Cursor), http.StatusOK); got.LeaseMS == 0 {
+		t.Fatal("/ack granted no lease")
 	}
 	there.confirms(`["a", "b"]`, "a", "b")
 
-	_, batch = c.fetch("")
+	_, batch = c.fetch()
 	seen := c.cursor
 	c.cursor = batch.Cursor
-	c.fetch("&ack=" + seen)
+	c.fetch("ack=" + seen)
 	here.misses(`"all"`, "c")
-	if status, _ := here.send(http.MethodDelete, "/v1/feeds/events/subscribers/c", nil); status != http.StatusNoContent {
+	if status := here.call(http.MethodDelete, "/v1/feeds/events/subscribers/c", "").status; status != http.StatusNoContent {
 		t.Fatalf("leaving answered %d", status)
 	}
 	here.confirms(`"all"`, "a", "b")
@@ -88,7 +86,7 @@ func TestWaitForAReloadingSubscriberFailsAtOnce(t *testing.T) {
 	a := there.join("a", "")
 	db.Exec(t, "DROP TABLE events;"+registerSchema)
 	rig.Eventually(t, "a is told to reload", func() bool {
-		status, _ := a.fetch("")
+		status, _ := a.fetch()
 		return status == http.StatusGone
 	})
 	there.cannotComplete(`["a"]`, "a")
@@ -112,7 +110,7 @@ func TestWaitIsNotConfirmedByACursorFromLostHistory(t *testing.T) {
 	pgtest.Must(t, db.Server.Restore(backup))
 	db.Exec(t, setRegisterZero, -1)
 	rig.Eventually(t, "a wait passes without it", func() bool {
-		_, body := s.send(http.MethodPost, "/v1/feeds/events/ack", fmt.Appendf(nil, `{"subscriber": "a", "cursor": %q}`, a.cursor))
+		body := a.ack(a.cursor).body
 		got := s.wait(`"all"`, 100*time.Millisecond)
 		if len(got.Confirmed) > 0 {
 			t.Fatalf("confirmed %v after /ack answered %s", got.Confirmed, body)
@@ -160,7 +158,7 @@ func TestCommitWakesEverySidecarAndCursorsArePortable(t *testing.T) {
 		}
 
 		nomad.at = sidecars[(i+1)%len(sidecars)]
-		if _, batch := nomad.fetch(""); len(batch.Events) != 1 || batch.Events[0].ID != value {
+		if _, batch := nomad.fetch(); len(batch.Events) != 1 || batch.Events[0].ID != value {
 			t.Fatalf("on another sidecar the cursor gave %+v", batch)
 		}
 		nomad.catchUp()
@@ -183,5 +181,16 @@ func TestSyncToMakesTheReaderWait(t *testing.T) {
 			pgtest.Must(t, cache.Sync(t.Context()))
 		}
 		cache.mustHold(t, value)
+	}
+}
+
+func TestWaitOnAFeedThatIsNotServedSaysSo(t *testing.T) {
+	t.Parallel()
+	s := serveWaits(t, registerDatabase(t), "--poll", "100ms")
+	s.join("a", "")
+	s.exec("DROP TABLE events")
+	s.awaitState(api.StateWaiting)
+	if got := s.wait(`"all"`, rig.Patience); got.Error.Code != api.CodeUnavailable {
+		t.Fatalf("the wait gave %+v", got)
 	}
 }

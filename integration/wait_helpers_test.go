@@ -1,14 +1,11 @@
 package integration
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -38,34 +35,11 @@ func registerDatabase(t *testing.T) *pgtest.DB {
 
 // waitSidecar never polls, and by default no lease or wait of its runs out, so
 // whatever it does is done because it was told.
-type waitSidecar struct {
-	*rig.Sidecar
-	t  *testing.T
-	db *pgtest.DB
-}
+type waitSidecar struct{ *site }
 
 func serveWaits(t *testing.T, db *pgtest.DB, args ...string) *waitSidecar {
 	t.Helper()
-	defaults := []string{"--upstream", db.DSN(), "--feed", "events", "--poll", "1h", "--lease", "10m", "--wait-timeout", "1m"}
-	s := &waitSidecar{rig.Serve(t, append(defaults, args...)...), t, db}
-	rig.Eventually(t, "the sidecar is ready", func() bool {
-		status, _ := s.send(http.MethodGet, "/readyz", nil)
-		return status == http.StatusOK
-	})
-	return s
-}
-
-func (s *waitSidecar) send(method, path string, body []byte) (int, []byte) {
-	s.t.Helper()
-	request, err := http.NewRequestWithContext(s.t.Context(), method, s.URL()+path, bytes.NewReader(body))
-	pgtest.Must(s.t, err)
-	request.Header.Set("Content-Type", "application/json")
-	response, err := http.DefaultClient.Do(request)
-	pgtest.Must(s.t, err)
-	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
-	pgtest.Must(s.t, err)
-	return response.StatusCode, answer
+	return &waitSidecar{siteOn(t, db, "").serve(append([]string{"--poll", "1h", "--lease", "10m", "--wait-timeout", "1m"}, args...)...)}
 }
 
 // waitAnswer is any answer of POST /wait.
@@ -77,9 +51,9 @@ type waitAnswer struct {
 
 func (s *waitSidecar) wait(audience string, timeout time.Duration) waitAnswer {
 	s.t.Helper()
-	status, body := s.send(http.MethodPost, "/v1/feeds/events/wait", fmt.Appendf(nil, `{"for": %s, "timeout": %q}`, audience, timeout))
-	answer := waitAnswer{status: status}
-	pgtest.Must(s.t, json.Unmarshal(body, &answer))
+	r := s.call(http.MethodPost, "/v1/feeds/events/wait", fmt.Sprintf(`{"for": %s, "timeout": %q}`, audience, timeout))
+	answer := waitAnswer{status: r.status}
+	pgtest.Must(s.t, json.Unmarshal(r.body, &answer))
 	return answer
 }
 
@@ -124,19 +98,23 @@ func (s *waitSidecar) join(name, instance string) *handSubscriber {
 }
 
 // fetch acknowledges the cursor, and returns the next batch without taking it.
-func (h *handSubscriber) fetch(more string) (status int, batch api.Batch) {
+func (h *handSubscriber) fetch(more ...string) (status int, batch api.Batch) {
 	h.at.t.Helper()
-	query := url.Values{"cursor": {h.cursor}, "subscriber": {h.name}, "instance": {h.instance}}
-	status, body := h.at.send(http.MethodGet, "/v1/feeds/events/events?"+query.Encode()+more, nil)
-	pgtest.Must(h.at.t, json.Unmarshal(body, &batch))
-	return status, batch
+	r := h.at.events(h.cursor, append(more, "subscriber="+h.name, "instance="+h.instance)...)
+	pgtest.Must(h.at.t, json.Unmarshal(r.body, &batch))
+	return r.status, batch
+}
+
+func (h *handSubscriber) ack(cursor string) reply {
+	h.at.t.Helper()
+	return h.at.call(http.MethodPost, "/v1/feeds/events/ack", fmt.Sprintf(`{"subscriber": %q, "cursor": %q}`, h.name, cursor))
 }
 
 // catchUp returns once it has acknowledged everything and holds a lease.
 func (h *handSubscriber) catchUp() {
 	h.at.t.Helper()
 	rig.Eventually(h.at.t, h.name+" has a lease", func() bool {
-		status, batch := h.fetch("")
+		status, batch := h.fetch()
 		if status != http.StatusOK {
 			h.at.t.Fatalf("%s was answered %d", h.name, status)
 		}

@@ -29,7 +29,7 @@ func TestFailedSubscriberDelaysWritersOnce(t *testing.T) {
 		here, there, writer := briefLeases(t)
 		dead := there.join("dead", "")
 		sent := time.Now()
-		_, batch := dead.fetch("")
+		_, batch := dead.fetch()
 		writer.set(t, 1)
 		if took := time.Since(sent); took < time.Duration(batch.LeaseMS)*time.Millisecond || took > 3*briefLease {
 			t.Errorf("the write returned %v after a lease of %d ms", took, batch.LeaseMS)
@@ -43,10 +43,10 @@ func TestFailedSubscriberDelaysWritersOnce(t *testing.T) {
 		stuck := there.join("stuck", "")
 		here.db.Exec(t, setRegisterZero, 1)
 		rig.Eventually(t, "a wait passes", func() bool {
-			stuck.fetch("")
+			stuck.fetch()
 			return here.wait(`"all"`, 100*time.Millisecond).status == http.StatusOK
 		})
-		if _, batch := stuck.fetch(""); batch.LeaseMS != 0 || len(batch.Events) != 1 {
+		if _, batch := stuck.fetch(); batch.LeaseMS != 0 || len(batch.Events) != 1 {
 			t.Errorf("then it was answered %+v; want its event and no lease", batch)
 		}
 		stuck.catchUp()
@@ -88,7 +88,7 @@ func TestClosedAndBootingSubscribersDelayNobody(t *testing.T) {
 	writer.set(t, 2)
 
 	replaying := &handSubscriber{at: there, name: "replaying", cursor: "oldest"}
-	if status, batch := replaying.fetch("&limit=1"); status != http.StatusOK || batch.LeaseMS != 0 {
+	if status, batch := replaying.fetch("limit=1"); status != http.StatusOK || batch.LeaseMS != 0 {
 		t.Fatalf("a replay was answered %d, %+v", status, batch)
 	}
 	writer.set(t, 3)

@@ -21,11 +21,11 @@ const (
 // Wait returns the subscribers of a feed that have applied all that had
 // committed before the call, once the whole audience has. Errors are *api.Error.
 func (h *Hub) Wait(ctx context.Context, feedName string, audience api.Audience) ([]string, error) {
-	_, table, err := h.find(feedName)
+	feed, table, err := h.find(feedName)
 	if err != nil {
 		return nil, err
 	}
-	w, err := h.wait(ctx, scope{table, audience.Names})
+	w, err := h.wait(ctx, scope{table, audience.Names}, feed)
 	if err != nil {
 		return nil, err
 	}
@@ -38,16 +38,25 @@ func (h *Hub) WaitEverywhere(ctx context.Context, audience api.Audience) error {
 	if audience.Off() {
 		return nil
 	}
-	_, err := h.wait(ctx, scope{names: audience.Names})
+	_, err := h.wait(ctx, scope{names: audience.Names}, nil)
 	return err
 }
 
-func (h *Hub) wait(ctx context.Context, about scope) (*wait, error) {
+// wait fails at once if the required feed, if any, is not served. It outwaits the
+// troubles of others, since their subscribers' leases will end.
+func (h *Hub) wait(ctx context.Context, about scope, required Feed) (*wait, error) {
 	if len(about.names) == 0 {
 		about.names = nil
 	}
 	var w *wait
 	h.with(func(n *node, now time.Time) { w = n.begin(now, about) })
+	if required != nil {
+		if err := h.read(ctx, w, []Feed{required}); err != nil && ctx.Err() == nil {
+			h.with(func(n *node, _ time.Time) { n.finish(w, nil) })
+			h.metrics.waited(outcomeUnavailable, time.Since(w.began))
+			return nil, err
+		}
+	}
 	readErr := h.drive(ctx, w)
 
 	var err error

@@ -14,6 +14,7 @@ const (
 	outcomeTimeout        outcome = "timeout"
 	outcomeCancelled      outcome = "cancelled"
 	outcomeCannotComplete outcome = "cannot_complete"
+	outcomeUnavailable    outcome = "unavailable"
 )
 
 // metrics also collects the gauges, from the Hub's state at each scrape.
@@ -54,7 +55,7 @@ func newMetrics(registerer prometheus.Registerer, hub *Hub) *metrics {
 	waits := factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "gapless_waits_total", Help: "Waits for subscribers, by how they ended.",
 	}, []string{"outcome"})
-	for _, o := range []outcome{outcomeConfirmed, outcomeTimeout, outcomeCancelled, outcomeCannotComplete} {
+	for _, o := range []outcome{outcomeConfirmed, outcomeTimeout, outcomeCancelled, outcomeCannotComplete, outcomeUnavailable} {
 		m.waits[o] = waits.WithLabelValues(string(o))
 	}
 	if registerer != nil {
