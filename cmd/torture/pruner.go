@@ -20,7 +20,7 @@ func (r *round) prune(ctx context.Context, random *rand.Rand) {
 		r.cluster.history.Lock()
 		switch way := random.IntN(6); {
 		case way == 0:
-			r.prunePastOpenIDs(ctx, random)
+			r.prunePastOpenIDs(ctx)
 		case way == 1 && r.setup:
 			r.pruneAnywhere(ctx, random)
 		default:
@@ -54,20 +54,26 @@ func (r *round) pruneOldest(ctx context.Context, random *rand.Rand) {
 	}
 }
 
-// prunePastOpenIDs lets late commits land below what was pruned. It deletes from a
-// snapshot older than each sidecar's last read, so no row goes unread.
-func (r *round) prunePastOpenIDs(ctx context.Context, random *rand.Rand) {
+// prunePastOpenIDs lets late commits land below what was pruned. It backs out if
+// one lands while it works, since that row might go unread.
+func (r *round) prunePastOpenIDs(ctx context.Context) {
 	_ = withConn(ctx, r.cluster.primary.Addr(), func(conn *pgx.Conn) error {
-		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
-			var top int64
-			err := tx.QueryRow(ctx, "SELECT max(id) FROM events").Scan(&top)
-			for _, sidecar := range r.cluster.sidecars {
-				err = errors.Join(err, readFresh(ctx, sidecar))
-			}
-			if err == nil {
-				_, err = tx.Exec(ctx, "DELETE FROM events WHERE id <= $1", top-100*random.Int64N(2))
-			}
+		var through, rows int64
+		err := conn.QueryRow(ctx, "SELECT max(id), count(*) FROM events WHERE id <= (SELECT max(id) - 50 FROM events)").Scan(&through, &rows)
+		for _, sidecar := range r.cluster.sidecars {
+			err = errors.Join(err, readFresh(ctx, sidecar))
+		}
+		if err != nil {
 			return err
+		}
+		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+			// The second pass finds what committed during the first.
+			for _, want := range []int64{rows, 0} {
+				if tag, err := tx.Exec(ctx, "DELETE FROM events WHERE id <= $1", through); err != nil || tag.RowsAffected() != want {
+					return errors.Join(err, errors.New("a late commit got in the way"))
+				}
+			}
+			return nil
 		})
 	})
 }
