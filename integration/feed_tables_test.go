@@ -167,6 +167,8 @@ func TestOrdinaryRole(t *testing.T) {
 	f = s.follow(api.CursorNow)
 	s.insert(1)
 	f.expect("4")
+	s.awaitOpen(4, "")
+	f.expect("")
 
 	s.exec(`ALTER TABLE events ENABLE ROW LEVEL SECURITY; CREATE POLICY even ON events USING (id % 2 = 0); INSERT INTO events DEFAULT VALUES`)
 	if refusal := s.refusal(s.events(f.cursor), api.CodeUnavailable); !strings.Contains(refusal.Message, "BYPASSRLS") {
