@@ -18,11 +18,11 @@ import (
 func TestLogsAreJSONAndKeepSecrets(t *testing.T) {
 	t.Parallel()
 	server := pgtest.NewServer(t, pgtest.Options{Password: "confidential-password"})
-	w := newWatched(t, server.Database(t), "confidential-token", "--log-format", "json", "--log-level", "debug", "--wait-timeout", "50ms")
+	w := newWatched(t, server.Database(t), "--log-format", "json", "--log-level", "debug", "--wait-timeout", "50ms")
 	w.settleFirstEvent()
-	at := w.join(`a "name" \ {`)
+	subscriber := w.join(`a "name" \ {`)
 
-	writer := w.proxied("line\nbreak")
+	writer := w.proxied("line%0Abreak")
 	pgtest.Exec(t, writer, "SET gapless.wait = 'all'")
 	for range 2 {
 		pgtest.Exec(t, writer, "INSERT INTO events (item) VALUES ($1) RETURNING id", "confidential-parameter")
@@ -33,13 +33,10 @@ func TestLogsAreJSONAndKeepSecrets(t *testing.T) {
 	if _, err := pgx.Connect(t.Context(), w.db.DSNAt(w.ProxyAddr)+"&password=confidential-mistake"); err == nil {
 		t.Error("a wrong password was accepted")
 	}
-	stranger := *w
-	stranger.token = "confidential-guess"
-	stranger.call(http.StatusUnauthorized, http.MethodGet, "/v1/status", "")
-	w.db.Exec(t, "DELETE FROM events WHERE id <= 2")
-	w.call(http.StatusGone, http.MethodGet, watchedFeed+"/events?cursor="+at, "")
+	w.exec("DELETE FROM events WHERE id <= 2")
+	subscriber.expectReload(api.ReasonPruned)
 
-	shown := string(w.get("/v1/status")) + string(w.get("/metrics"))
+	shown := w.text("/v1/status") + w.text("/metrics")
 	pgtest.Must(t, server.Crash())
 	w.expectMetric(`gapless_feed_state{feed="events",state="unavailable"}`, 1)
 	w.awaitState(api.StateUnavailable)
@@ -47,7 +44,11 @@ func TestLogsAreJSONAndKeepSecrets(t *testing.T) {
 		t.Error("connected to a database that is down")
 	}
 	w.expectMetric(`gapless_proxy_refused_total{reason="upstream_unavailable"}`, 1)
-	shown += string(w.get("/v1/status"))
+	shown += w.text("/v1/status")
+
+	pgtest.Must(t, w.Restart("--token", "confidential-token"))
+	w.answer(http.StatusUnauthorized, http.MethodGet, "/v1/status", "", "Authorization", "Bearer confidential-guess")
+	shown += w.answer(http.StatusOK, http.MethodGet, "/v1/status", "", "Authorization", "Bearer confidential-token")
 	pgtest.Must(t, w.Stop())
 
 	for line := range strings.Lines(shown + w.Log()) {

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"bytes"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/pgtest"
 )
 
@@ -34,22 +34,21 @@ func projectFile(t *testing.T, path string) string {
 
 func TestMetricNamesAndLabels(t *testing.T) {
 	t.Parallel()
-	w := newWatched(t, pgtest.Database(t), "")
-	before := metricSeries.FindAllString(string(w.get("/metrics")), -1)
+	w := newWatched(t, pgtest.Database(t))
+	before := metricSeries.FindAllString(w.text("/metrics"), -1)
 
 	w.join("a-subscriber")
 	pgtest.Exec(t, w.proxied("an-application"), watchedInsert)
-	w.read("cursor=oldest")
-	w.call(http.StatusNotFound, http.MethodGet, "/v1/feeds/a-feed/events?cursor=now", "")
-	w.call(http.StatusNotFound, http.MethodGet, "/a-path", "")
-	w.call(http.StatusConflict, http.MethodPost, watchedFeed+"/wait", `{"for": ["a-stranger"], "timeout": "50s"}`)
-	scraped := w.get("/metrics")
-	exposed := string(scraped)
+	w.follow(api.CursorOldest).expect("1")
+	w.answer(http.StatusNotFound, http.MethodGet, "/v1/feeds/a-feed/events?cursor=now", "")
+	w.answer(http.StatusNotFound, http.MethodGet, "/a-path", "")
+	w.answer(http.StatusConflict, http.MethodPost, watchedFeed+"/wait", `{"for": ["a-stranger"], "timeout": "50s"}`)
+	exposed := w.text("/metrics")
 
 	if after := metricSeries.FindAllString(exposed, -1); !slices.Equal(before, after) {
 		t.Errorf("traffic changed the set of series: %s", cmp.Diff(before, after))
 	}
-	problems, err := promlint.New(bytes.NewReader(scraped)).Lint()
+	problems, err := promlint.New(strings.NewReader(exposed)).Lint()
 	if err != nil || len(problems) > 0 {
 		t.Errorf("promlint: %v %v", problems, err)
 	}

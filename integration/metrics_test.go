@@ -1,34 +1,19 @@
 package integration
 
 import (
-	"math"
 	"net/http"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/pgtest"
 	"github.com/gapless-feed/gapless/internal/rig"
 )
 
-// metric returns the value of a series, named as /metrics writes it; NaN if it is absent.
-func (w *watched) metric(series string) float64 {
-	w.t.Helper()
-	for line := range strings.Lines(string(w.get("/metrics"))) {
-		if text, ok := strings.CutPrefix(line, series+" "); ok {
-			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-			pgtest.Must(w.t, err)
-			return value
-		}
-	}
-	return math.NaN()
-}
-
 // expectMetric waits until a series has this value.
-func (w *watched) expectMetric(series string, want float64) {
+func (w watched) expectMetric(series string, want float64) {
 	w.t.Helper()
 	for deadline := time.Now().Add(rig.Patience); w.metric(series) != want; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -39,7 +24,7 @@ func (w *watched) expectMetric(series string, want float64) {
 
 // expectAge waits until a series shows a growing age, in seconds, of something
 // that began after since.
-func (w *watched) expectAge(series string, since time.Time) {
+func (w watched) expectAge(series string, since time.Time) {
 	w.t.Helper()
 	rig.Eventually(w.t, series+" to grow", func() bool { return w.metric(series) >= 0.2 })
 	if got, most := w.metric(series), time.Since(since).Seconds(); got > most {
@@ -49,7 +34,7 @@ func (w *watched) expectAge(series string, since time.Time) {
 
 func TestMetricsOfConnections(t *testing.T) {
 	t.Parallel()
-	w := newWatched(t, pgtest.Database(t), "", "--max-connections", "2")
+	w := newWatched(t, pgtest.Database(t), "--max-connections", "2")
 	w.expectMetric("gapless_proxy_connections", 0)
 	first, _ := w.proxied("a"), w.proxied("b")
 	w.expectMetric("gapless_proxy_connections", 2)
@@ -71,15 +56,15 @@ func TestMetricsOfGaps(t *testing.T) {
 		witness = `gapless_gaps_closed_total{feed="events",proof="witness"}`
 		fence   = `gapless_gaps_closed_total{feed="events",proof="fence"}`
 	)
-	w := newWatched(t, pgtest.Database(t), "")
+	w := newWatched(t, pgtest.Database(t))
 	w.settleFirstEvent()
 	w.expectMetric(fence, 0)
 
 	began := time.Now()
-	unseen := w.hold(w.direct("batch"))
+	unseen := w.holding(w.db.Connect(t))
 	pgtest.Exec(t, unseen, watchedInsert)
-	seen := w.hold(w.proxied("api"))
-	w.db.Exec(t, watchedInsert)
+	seen := w.holding(w.proxied("api"))
+	w.exec(watchedInsert)
 	w.expectMetric(open, 3)
 	w.expectMetric(`gapless_open_ranges{feed="events"}`, 1)
 	w.expectAge(age, began)
@@ -103,30 +88,31 @@ func TestMetricsOfDeliveryAndReloads(t *testing.T) {
 		pruned     = `gapless_reloads_total{feed="events",reason="pruned"}`
 		generation = `gapless_reloads_total{feed="events",reason="generation"}`
 	)
-	w := newWatched(t, pgtest.Database(t), "")
+	w := newWatched(t, pgtest.Database(t))
 	w.settleFirstEvent()
 	began := time.Now() // before the next read, so before any that could find the rows
-	start := w.read("cursor=now").Cursor
-	w.db.Exec(t, strings.Repeat(watchedInsert+";", 3))
-	w.read("cursor=" + start)
-	end := w.read("cursor=" + start).Cursor
+	start := w.follow(api.CursorNow).cursor
+	w.insert(3)
+	w.follow(start).expect("2-4")
+	caughtUp := w.follow(start)
+	caughtUp.expect("2-4")
 	w.expectMetric(`gapless_delivered_events_total{feed="events"}`, 6)
 	w.expectMetric(`gapless_delivery_lag_seconds_count{feed="events"}`, 2)
 	if lag, most := w.metric(`gapless_delivery_lag_seconds_sum{feed="events"}`), 2*time.Since(began).Seconds(); lag <= 0 || lag > most {
 		t.Errorf("two batches lagged by %v seconds", lag)
 	}
 
-	w.db.Exec(t, "DELETE FROM events WHERE id <= 3")
-	w.call(http.StatusGone, http.MethodGet, watchedFeed+"/events?cursor="+start, "")
+	w.exec("DELETE FROM events WHERE id <= 3")
+	w.follow(start).expectReload(api.ReasonPruned)
 	w.expectMetric(pruned, 1)
 	w.expectMetric(generation, 0)
 
-	w.db.Exec(t, "DROP TABLE events")
+	w.exec("DROP TABLE events")
 	w.expectMetric(`gapless_feed_state{feed="events",state="waiting"}`, 1)
 	w.expectMetric(`gapless_feed_state{feed="events",state="live"}`, 0)
-	w.db.Exec(t, watchedTable)
+	w.exec(watchedTable)
 	w.expectMetric(`gapless_feed_state{feed="events",state="live"}`, 1)
-	w.call(http.StatusGone, http.MethodGet, watchedFeed+"/events?cursor="+end, "")
+	caughtUp.expectReload(api.ReasonGeneration)
 	w.expectMetric(generation, 1)
 	w.expectMetric(pruned, 1)
 }
@@ -138,9 +124,9 @@ func TestMetricsOfSubscribersAndWaits(t *testing.T) {
 		lagSeconds = `gapless_subscriber_lag_seconds{feed="events"}`
 		leased     = `gapless_subscribers{feed="events",state="leased"}`
 	)
-	w := newWatched(t, pgtest.Database(t), "", "--wait-timeout", "100ms")
-	w.db.Exec(t, watchedInsert)
-	at := w.join("cache")
+	w := newWatched(t, pgtest.Database(t), "--wait-timeout", "100ms")
+	w.exec(watchedInsert)
+	cache := w.join("cache")
 	w.expectMetric(leased, 1)
 	w.expectMetric(lagIDs, 0)
 
@@ -148,16 +134,17 @@ func TestMetricsOfSubscribersAndWaits(t *testing.T) {
 	pgtest.Exec(t, writer, "SET gapless.wait = 'cache'")
 	pgtest.Exec(t, writer, "INSERT INTO events (item) SELECT 'tea' FROM generate_series(1, 3)")
 	w.expectMetric(`gapless_waits_total{outcome="timeout"}`, 1)
-	w.call(http.StatusGatewayTimeout, http.MethodPost, watchedFeed+"/wait", `{"for": ["cache"]}`)
+	w.answer(http.StatusGatewayTimeout, http.MethodPost, watchedFeed+"/wait", `{"for": ["cache"]}`)
 	w.expectMetric(`gapless_waits_total{outcome="timeout"}`, 2)
 	w.expectMetric(lagIDs, 3)
 	w.expectAge(lagSeconds, began)
 
-	w.read("subscriber=cache&cursor=" + w.read("cursor="+at).Cursor)
+	cache.expect("2-4")
+	cache.next() // acknowledges them
 	w.expectMetric(lagIDs, 0)
 	w.expectMetric(lagSeconds, 0)
-	w.call(http.StatusOK, http.MethodPost, watchedFeed+"/wait", `{"for": "all", "timeout": "50s"}`)
-	w.call(http.StatusConflict, http.MethodPost, watchedFeed+"/wait", `{"for": ["nobody"], "timeout": "50s"}`)
+	w.answer(http.StatusOK, http.MethodPost, watchedFeed+"/wait", `{"for": "all", "timeout": "50s"}`)
+	w.answer(http.StatusConflict, http.MethodPost, watchedFeed+"/wait", `{"for": ["nobody"], "timeout": "50s"}`)
 	w.expectMetric(`gapless_waits_total{outcome="confirmed"}`, 1)
 	w.expectMetric(`gapless_waits_total{outcome="cannot_complete"}`, 1)
 	w.expectMetric("gapless_wait_duration_seconds_count", 4)
@@ -165,6 +152,6 @@ func TestMetricsOfSubscribersAndWaits(t *testing.T) {
 		t.Errorf("waits took %v seconds, with two timeouts of 100ms", took)
 	}
 
-	w.call(http.StatusNoContent, http.MethodDelete, watchedFeed+"/subscribers/cache", "")
+	w.answer(http.StatusNoContent, http.MethodDelete, watchedFeed+"/subscribers/cache", "")
 	w.expectMetric(leased, 0)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/rig"
 )
 
 type specCall struct{ method, path, body string }
@@ -41,22 +42,30 @@ var operatorCalls = []specCall{
 
 var probeCalls = []specCall{{http.MethodGet, "/healthz", ""}, {http.MethodGet, "/readyz", ""}}
 
-func (c *specChecker) expectEach(w *watched, code api.Code, prefix string, calls ...specCall) {
+func (w watched) newRequest(method, path, body string) *http.Request {
+	w.t.Helper()
+	request, err := http.NewRequestWithContext(w.t.Context(), method, w.URL()+path, strings.NewReader(body))
+	pgtest.Must(w.t, err)
+	request.Header.Set("Content-Type", "application/json")
+	return request
+}
+
+func (c *specChecker) expectEach(w watched, code api.Code, prefix string, calls ...specCall) {
 	c.t.Helper()
 	for _, call := range calls {
-		c.expect(code, w.request(call.method, prefix+call.path, call.body))
+		c.expect(code, w.newRequest(call.method, prefix+call.path, call.body))
 	}
 }
 
 // TestOpenAPI provokes the answers that the document lists.
 func TestOpenAPI(t *testing.T) {
 	t.Parallel()
-	w := newWatched(t, pgtest.Database(t), "")
-	c := newSpecChecker(t, w.get("/openapi.yaml"))
+	w := newWatched(t, pgtest.Database(t))
+	c := newSpecChecker(t, w.get("/openapi.yaml").body)
 
-	beforeAll := w.read("cursor=now").Cursor
-	w.db.Exec(t, strings.Repeat(watchedInsert+";", 5))
-	now := w.read("cursor=now").Cursor
+	beforeAll := w.follow(api.CursorNow).cursor
+	w.insert(5)
+	now := w.follow(api.CursorNow).cursor
 	c.expectEach(w, "", watchedFeed, feedCalls(now)...)
 	c.expectEach(w, "", "", probeCalls...)
 	c.expectEach(w, "", watchedFeed,
@@ -73,7 +82,7 @@ func TestOpenAPI(t *testing.T) {
 	c.expectAllSeen()
 }
 
-func specRefusals(c *specChecker, w *watched, now string) {
+func specRefusals(c *specChecker, w watched, now string) {
 	c.expectEach(w, api.CodeBadCursor, watchedFeed, cursorCalls("damaged")...)
 	c.expectEach(w, api.CodeBadRequest, watchedFeed,
 		specCall{http.MethodGet, "/events", ""},
@@ -86,17 +95,18 @@ func specRefusals(c *specChecker, w *watched, now string) {
 	c.expectEach(w, api.CodeMethodNotAllowed, "", specCall{http.MethodPut, "/v1/status", ""})
 }
 
-func specWaits(c *specChecker, w *watched) {
-	at := w.join("stuck")
+func specWaits(c *specChecker, w watched) {
+	at := w.join("stuck").cursor
 	c.expectEach(w, "", watchedFeed,
 		specCall{http.MethodPost, "/wait", `{"for": ["stuck"], "timeout": "50s"}`},
 		specCall{http.MethodPost, "/events", fmt.Sprintf(`{"cursor": %q, "ack": %[1]q, "subscriber": "other", "instance": "i1"}`, at)})
-	holder := w.hold(w.proxied("api"))
-	w.db.Exec(c.t, watchedInsert)
+	holder := w.holding(w.proxied("api"))
+	w.exec(watchedInsert)
 	c.expectEach(w, api.CodeWaitTimeout, watchedFeed, specCall{http.MethodPost, "/wait", `{"for": ["stuck"], "timeout": "200ms"}`})
 	c.expectEach(w, api.CodeCannotComplete, watchedFeed, specCall{http.MethodPost, "/wait", `{"for": ["nobody"], "timeout": "50s"}`})
 
-	w.awaitFeed("a status with every kind of entry", func(feed api.FeedStatus) bool {
+	rig.Eventually(c.t, "a status with every kind of entry", func() bool {
+		feed := w.status()
 		return len(feed.Transactions) > 0 && len(feed.Subscribers) > 0 && !feed.Open.Empty()
 	})
 	c.expectEach(w, "", "", operatorCalls...)
@@ -113,32 +123,32 @@ func unvouched(t *testing.T, text string) cursor.Cursor {
 	return c
 }
 
-func specLostEvents(c *specChecker, w *watched, beforeAll, now string) {
+func specLostEvents(c *specChecker, w watched, beforeAll, now string) {
 	future := unvouched(c.t, now)
 	future.High, future.Clear, future.Issued = 1000, 1000, 1000
 	beforeAll, now = unvouched(c.t, beforeAll).String(), unvouched(c.t, now).String()
 	c.expectEach(w, api.CodeCursorAhead, watchedFeed, cursorCalls(future.String())...)
 
-	w.db.Exec(c.t, "DELETE FROM events WHERE id <= 3")
-	w.awaitFeed("the floor to rise", func(feed api.FeedStatus) bool { return feed.Floor == 4 })
+	w.exec("DELETE FROM events WHERE id <= 3")
+	rig.Eventually(c.t, "the floor to rise", func() bool { return w.status().Floor == 4 })
 	c.expectEach(w, api.CodeSnapshotRequired, watchedFeed, append(cursorCalls(beforeAll), specCall{http.MethodGet, "/rows?ids=1", ""})...)
-	asEventSource := w.request(http.MethodGet, watchedFeed+"/stream?cursor="+beforeAll, "")
+	asEventSource := w.newRequest(http.MethodGet, watchedFeed+"/stream?cursor="+beforeAll, "")
 	asEventSource.Header.Set("Accept", "text/event-stream")
 	if event := c.expect("", asEventSource); !strings.Contains(string(event), `"snapshot_required"`) {
 		c.t.Errorf("an EventSource with a pruned cursor got %s", event)
 	}
 
-	w.db.Exec(c.t, "DROP TABLE events")
+	w.exec("DROP TABLE events")
 	w.awaitState(api.StateWaiting)
 	c.expectEach(w, api.CodeUnavailable, watchedFeed, readCalls(now)...)
 	c.expectEach(w, api.CodeUnavailable, "", specCall{http.MethodGet, "/readyz", ""})
 	c.expectEach(w, "", "", specCall{http.MethodGet, "/v1/status", ""})
 }
 
-func specGuards(c *specChecker, w *watched, now string) {
+func specGuards(c *specChecker, w watched, now string) {
 	for prefix, calls := range map[string][]specCall{watchedFeed: feedCalls(now), "": operatorCalls} {
 		for _, call := range calls {
-			request := w.request(call.method, prefix+call.path, call.body)
+			request := w.newRequest(call.method, prefix+call.path, call.body)
 			request.Host = "elsewhere.test"
 			c.expect(api.CodeForbidden, request)
 		}

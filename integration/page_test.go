@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -25,12 +26,12 @@ func TestPageShowsASidecar(t *testing.T) {
 		application = `<img src=x onerror="document.title=1">`
 		subscriber  = "</bdi><script>document.title=1</script>\u202e 12 \\\" &amp;"
 	)
-	w := newWatched(t, pgtest.Database(t), "")
+	w := newWatched(t, pgtest.Database(t))
 	w.settleFirstEvent()
 	w.join(subscriber)
-	holder := w.hold(w.proxied(application))
-	pgtest.Exec(t, w.hold(w.proxied("undecided")), "ROLLBACK")
-	w.db.Exec(t, watchedInsert)
+	holder := w.holding(w.proxied(strings.ReplaceAll(url.QueryEscape(application), "+", "%20")))
+	pgtest.Exec(t, w.holding(w.proxied("undecided")), "ROLLBACK")
+	w.exec(watchedInsert)
 
 	b := newBrowser(t)
 	b.forbidComplaints()
@@ -47,7 +48,7 @@ func TestPageShowsASidecar(t *testing.T) {
 	}
 
 	pgtest.Exec(t, holder, "COMMIT")
-	w.db.Exec(t, "SELECT setval('events_id_seq', 9223372036854775805); "+watchedInsert)
+	w.exec("SELECT setval('events_id_seq', 9223372036854775805); "+watchedInsert)
 	b.expectAll(".strip li", "title", "1: committed", "2: committed", "3: dead", "4: committed",
 		"5–9223372036854775805: 9,223,372,036,854,775,801 ids dead", "9223372036854775806: committed")
 
@@ -60,7 +61,7 @@ func TestPageShowsASidecar(t *testing.T) {
 
 func TestPagePolicyStopsInjectedCode(t *testing.T) {
 	t.Parallel()
-	w := newWatched(t, pgtest.Database(t), "")
+	w := newWatched(t, pgtest.Database(t))
 	b := newBrowser(t)
 	b.do(chromedp.Navigate(w.URL()))
 	b.expectTexts(".title .badge", "live")
@@ -103,7 +104,7 @@ func (b *browser) logIn(password string) *atomic.Int64 {
 func TestPageWithAToken(t *testing.T) {
 	t.Parallel()
 	const token = "a:long+token/for-the-page"
-	w := newWatched(t, pgtest.Database(t), token)
+	w := newSite(t, eventsTable).launch("--token", token)
 	b := newBrowser(t)
 	prompts := b.logIn(token)
 	b.do(chromedp.Navigate(w.URL()))
@@ -137,25 +138,25 @@ func otherOrigin(t *testing.T) string {
 func TestEventSourceResumesAfterARestart(t *testing.T) {
 	t.Parallel()
 	origin := otherOrigin(t)
-	w := newWatched(t, pgtest.Database(t), "", "--allow-origins", origin)
+	w := newWatched(t, pgtest.Database(t), "--allow-origins", origin)
 	b := newBrowser(t)
 	b.do(chromedp.Navigate(origin))
 	evaluate[bool](b, `new EventSource(`+jsString(w.URL()+watchedFeed+"/stream?cursor=oldest")+`).addEventListener("batch", e => {
 		for (const event of JSON.parse(e.data).events) document.body.appendChild(document.createElement("p")).append(event.id)
 	}), true`)
 
-	holder := w.hold(w.direct("slow"))
-	w.db.Exec(t, watchedInsert)
+	holder := w.holding(w.db.Connect(t))
+	w.exec(watchedInsert)
 	b.expectTexts("p", "2")
 
 	w.Kill()
 	pgtest.Exec(t, holder, "COMMIT")
-	w.db.Exec(t, watchedInsert)
+	w.exec(watchedInsert)
 	pgtest.Must(t, w.Restart())
 	b.expectTexts("p", "2", "1", "3")
 
 	pgtest.Must(t, w.Stop())
-	w.db.Exec(t, watchedInsert)
+	w.exec(watchedInsert)
 	pgtest.Must(t, w.Restart())
 	b.expectTexts("p", "2", "1", "3", "4")
 }
@@ -195,20 +196,20 @@ const attemptsFromAPage = `(async (base, cursor) => {
 func TestOtherOriginsCanNeitherReadNorPost(t *testing.T) {
 	t.Parallel()
 	allowed, foreign := otherOrigin(t), otherOrigin(t)
-	w := newWatched(t, pgtest.Database(t), "", "--allow-origins", allowed)
+	w := newWatched(t, pgtest.Database(t), "--allow-origins", allowed)
 	w.settleFirstEvent()
-	cursor := w.join("cache")
+	cursor := w.join("cache").cursor
 	b := newBrowser(t)
 	attempt := func(page, base string) (reads, subscribers []string) {
 		b.do(chromedp.Navigate(page))
 		reads = evaluate[[]string](b, fmt.Sprintf(attemptsFromAPage, jsString(base), jsString(cursor)))
-		for _, subscriber := range w.feedStatus().Subscribers {
+		for _, subscriber := range w.status().Subscribers {
 			subscribers = append(subscribers, subscriber.Name)
 		}
 		return reads, subscribers
 	}
 
-	named := func(url string) string { return strings.Replace(url, "127.0.0.1", "elsewhere.test", 1) }
+	named := func(address string) string { return strings.Replace(address, "127.0.0.1", "elsewhere.test", 1) }
 	for _, c := range []struct{ what, page, base string }{
 		{"another port", foreign, w.URL()},
 		{"another site", named(foreign), w.URL()},
