@@ -24,16 +24,17 @@ func cursorCalls(from string) []specCall {
 	}
 }
 
-// readCalls are the calls that need the table.
-func readCalls(from string) []specCall {
-	return append(cursorCalls(from), specCall{http.MethodGet, "/rows?ids=1-2,5", ""}, specCall{http.MethodGet, "/snapshot", ""})
+// liveCalls are the calls that need a live feed.
+func liveCalls(from string) []specCall {
+	return append(cursorCalls(from),
+		specCall{http.MethodGet, "/rows?ids=1-2,5", ""},
+		specCall{http.MethodGet, "/snapshot", ""},
+		specCall{http.MethodPost, "/wait", `{"for": "all", "timeout": "50s"}`})
 }
 
 // feedCalls are all the calls under a feed's path.
 func feedCalls(from string) []specCall {
-	return append(readCalls(from),
-		specCall{http.MethodDelete, "/subscribers/acker", ""},
-		specCall{http.MethodPost, "/wait", `{"for": "all", "timeout": "50s"}`})
+	return append(liveCalls(from), specCall{http.MethodDelete, "/subscribers/acker", ""})
 }
 
 var operatorCalls = []specCall{
@@ -77,8 +78,7 @@ func TestOpenAPI(t *testing.T) {
 	specWaits(c, w)
 	specLostEvents(c, w, beforeAll, now)
 	specGuards(c, w, now)
-	// These take a shutdown, or 20,000 requests in progress.
-	c.statuses["leave 503"], c.statuses["wait 503"] = true, true
+	c.statuses["leave 503"] = true // only past the limit on requests in progress
 	c.expectAllSeen()
 }
 
@@ -140,7 +140,7 @@ func specLostEvents(c *specChecker, w watched, beforeAll, now string) {
 
 	w.exec("DROP TABLE events")
 	w.awaitState(api.StateWaiting)
-	c.expectEach(w, api.CodeUnavailable, watchedFeed, readCalls(now)...)
+	c.expectEach(w, api.CodeUnavailable, watchedFeed, liveCalls(now)...)
 	c.expectEach(w, api.CodeUnavailable, "", specCall{http.MethodGet, "/readyz", ""})
 	c.expectEach(w, "", "", specCall{http.MethodGet, "/v1/status", ""})
 }

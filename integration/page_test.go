@@ -48,7 +48,7 @@ func TestPageShowsASidecar(t *testing.T) {
 	}
 
 	pgtest.Exec(t, holder, "COMMIT")
-	w.exec("SELECT setval('events_id_seq', 9223372036854775805); "+watchedInsert)
+	w.exec("SELECT setval('events_id_seq', 9223372036854775805); " + watchedInsert)
 	b.expectAll(".strip li", "title", "1: committed", "2: committed", "3: dead", "4: committed",
 		"5–9223372036854775805: 9,223,372,036,854,775,801 ids dead", "9223372036854775806: committed")
 

@@ -381,7 +381,7 @@ components:
       description: "`unavailable`: the feed cannot be served now. Keep the cursor and retry."
       content: *error
     WaitTimeout:
-      description: "`wait_timeout`: the subscribers in `missing` did not confirm in time, or the feed could not be read until then."
+      description: "`wait_timeout`: the subscribers in `missing` did not confirm in time."
       content: *error
 
   schemas:
