@@ -72,7 +72,7 @@ groups:
           description: The database answers slowly, or subscribers are slow to ask for their next batch.
 
       - alert: GaplessWaitsFail
-        expr: increase(gapless_waits_total{outcome=~"timeout|cannot_complete"}[5m]) > 0
+        expr: increase(gapless_waits_total{outcome=~"timeout|cannot_complete|unavailable"}[5m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "Waits on {{ $labels.instance }} end in {{ $labels.outcome }}"
