@@ -1,0 +1,132 @@
+//go:build integration
+
+package integration
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/rig"
+)
+
+// inCheckout runs a tool, for as long as it takes, in the top folder of the
+// checkout, and returns its standard output.
+func inCheckout(env []string, args ...string) (string, error) {
+	root, err := rig.ModuleRoot()
+	if err != nil {
+		return "", err
+	}
+	var stderr strings.Builder
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stderr = root, append(os.Environ(), env...), &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%q: %w\n%s%s", args, err, stdout, &stderr)
+	}
+	return strings.TrimSpace(string(stdout)), err
+}
+
+func mustInCheckout(t *testing.T, env []string, args ...string) string {
+	t.Helper()
+	stdout, err := inCheckout(env, args...)
+	pgtest.Must(t, err)
+	return stdout
+}
+
+var standInImages = sync.OnceValues(func() (string, error) { return inCheckout(nil, ".ci/images") })
+
+// containerImages returns the images that the environment names, or else stand-ins.
+func containerImages(t *testing.T) (postgres, golang string) {
+	t.Helper()
+	if _, err := inCheckout(nil, "docker", "info"); err != nil {
+		rig.Missing(t, "a running Docker")
+	}
+	if postgres, golang = os.Getenv("POSTGRES_IMAGE"), os.Getenv("GO_IMAGE"); postgres != "" && golang != "" {
+		return postgres, golang
+	}
+	if os.Geteuid() != 0 {
+		rig.Missing(t, "either POSTGRES_IMAGE and GO_IMAGE, or root to make stand-ins,")
+	}
+	rig.Require(t, "debootstrap")
+	variables, err := standInImages()
+	pgtest.Must(t, err)
+	_, err = fmt.Sscanf(variables, "POSTGRES_IMAGE=%s\nGO_IMAGE=%s", &postgres, &golang)
+	pgtest.Must(t, err)
+	return postgres, golang
+}
+
+func throwawayDockerName() string { return "gapless-test-" + strings.ToLower(rand.Text()[:8]) }
+
+// composeStack is docker-compose.yml, built and running on free ports.
+type composeStack struct {
+	project string
+	command []string
+	env     []string
+	// addrs holds the published addresses, by the variable's name less "_PORT".
+	addrs map[string]string
+}
+
+const composeSecret = "test-secret"
+
+var composeServices = []string{"postgres", "sidecar-a", "sidecar-b", "board-a", "board-b"}
+
+func composeUp(t *testing.T) *composeStack {
+	t.Helper()
+	postgres, golang := containerImages(t)
+	s := &composeStack{project: throwawayDockerName(), command: []string{"docker", "compose"}, addrs: map[string]string{}}
+	if _, err := inCheckout(nil, "docker", "compose", "version"); err != nil {
+		s.command = []string{rig.Require(t, "docker-compose")}
+	}
+	s.command = append(s.command, "--file", "docker-compose.yml", "--project-name", s.project)
+	s.env = []string{
+		"POSTGRES_IMAGE=" + postgres, "GO_IMAGE=" + golang, "COMPOSE_HTTP_TIMEOUT=300",
+		"POSTGRES_PASSWORD=" + composeSecret, "GAPLESS_TOKEN=" + composeSecret,
+	}
+	for _, name := range []string{"POSTGRES", "PROXY_A", "PROXY_B", "HTTP_A", "HTTP_B", "BOARD_A", "BOARD_B"} {
+		port, err := pgtest.FreePort()
+		pgtest.Must(t, err)
+		s.addrs[name] = fmt.Sprint("127.0.0.1:", port)
+		s.env = append(s.env, fmt.Sprint(name, "_PORT=", port))
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(s.compose(t, "logs", "--no-color", "--timestamps", "--tail=60"))
+		}
+		s.compose(t, "down", "--volumes", "--rmi=local", "--timeout=1")
+	})
+	s.compose(t, "up", "--build", "--detach")
+	s.awaitHealthy(t)
+	return s
+}
+
+func (s *composeStack) compose(t *testing.T, args ...string) string {
+	t.Helper()
+	return mustInCheckout(t, s.env, slices.Concat(s.command, args)...)
+}
+
+// docker runs a docker command whose last argument is the service's container.
+func (s *composeStack) docker(t *testing.T, service string, args ...string) string {
+	t.Helper()
+	container := mustInCheckout(t, nil, "docker", "ps", "--all", "--quiet",
+		"--filter", "label=com.docker.compose.project="+s.project, "--filter", "label=com.docker.compose.service="+service)
+	return mustInCheckout(t, nil, slices.Concat([]string{"docker"}, args, []string{container})...)
+}
+
+func (s *composeStack) inspect(t *testing.T, service, template string) string {
+	t.Helper()
+	return s.docker(t, service, "inspect", "--format", template)
+}
+
+func (s *composeStack) awaitHealthy(t *testing.T) {
+	t.Helper()
+	for _, service := range composeServices {
+		rig.Eventually(t, service+" to be healthy", func() bool { return s.inspect(t, service, "{{.State.Health.Status}}") == "healthy" })
+	}
+}

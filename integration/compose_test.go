@@ -1,0 +1,197 @@
+//go:build integration
+
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/rig"
+)
+
+// The subtests share one stack, and each leaves it healthy.
+func TestCompose(t *testing.T) {
+	t.Parallel()
+	s := composeUp(t)
+	step := func(name string, test func(*testing.T)) {
+		if !t.Run(name, test) {
+			t.FailNow()
+		}
+	}
+	step("is not root and publishes on loopback only", s.checkExposure)
+	step("a write on one server is read on the other", s.checkReadYourWrites)
+
+	step("kill -9 of a sidecar", s.underLoad(func(t *testing.T, load *composeLoad) {
+		s.docker(t, "sidecar-a", "kill", "--signal=KILL")
+		load.awaitWrites(t, "BOARD_B")
+		s.docker(t, "sidecar-a", "start")
+	}))
+	step("a restart of PostgreSQL", s.underLoad(func(t *testing.T, _ *composeLoad) {
+		s.docker(t, "postgres", "restart")
+	}))
+	// Both caches must follow sidecar-a to get through the first cut, so the second hits them.
+	for _, cut := range []struct{ sidecar, survivor string }{{"sidecar-b", "BOARD_A"}, {"sidecar-a", "BOARD_B"}} {
+		step(cut.sidecar+" cut off and rejoined", s.underLoad(func(t *testing.T, load *composeLoad) {
+			network := s.project + "_default"
+			s.docker(t, cut.sidecar, "network", "disconnect", network)
+			load.awaitWrites(t, cut.survivor)
+			s.docker(t, cut.sidecar, "network", "connect", "--alias", cut.sidecar, network)
+		}))
+	}
+}
+
+func (s *composeStack) checkExposure(t *testing.T) {
+	for _, service := range composeServices {
+		published := strings.Fields(s.inspect(t, service, "{{range .HostConfig.PortBindings}}{{range .}}[{{.HostIp}}] {{end}}{{end}}"))
+		if len(published) == 0 || strings.ReplaceAll(strings.Join(published, ""), "[127.0.0.1]", "") != "" {
+			t.Errorf("%s publishes on %v", service, published)
+		}
+		if user := s.inspect(t, service, "{{.Config.User}}"); service != "postgres" && user != "65532:65532" {
+			t.Errorf("%s runs as %q", service, user)
+		}
+	}
+	if _, err := s.call(t.Context(), "HTTP_A", "/v1/status", ""); err == nil || !strings.Contains(err.Error(), "401") {
+		t.Errorf("the status without a token: %v, want 401", err)
+	}
+}
+
+func (s *composeStack) checkReadYourWrites(t *testing.T) {
+	for round := int64(1); round <= 100; round++ {
+		writer, reader := composeBoards[round%2], composeBoards[1-round%2]
+		pgtest.Must(t, s.change(t.Context(), writer, "counter", 1))
+		totals, err := s.numbers(t.Context(), reader, "/stock")
+		if err != nil || totals["counter"] != round {
+			t.Fatalf("after write %d, the other server has %v (%v)", round, totals, err)
+		}
+	}
+}
+
+// underLoad runs a fault, which mends what it breaks, while both boards write.
+func (s *composeStack) underLoad(fault func(*testing.T, *composeLoad)) func(*testing.T) {
+	return func(t *testing.T) {
+		load := s.startLoad(t)
+		load.awaitWrites(t, composeBoards...)
+		fault(t, load)
+		load.awaitWrites(t, composeBoards...)
+		load.stop()
+		s.checkCaches(t)
+		s.awaitHealthy(t)
+	}
+}
+
+func (s *composeStack) checkCaches(t *testing.T) {
+	t.Helper()
+	conn := pgtest.Connect(t, "postgres://stock:"+composeSecret+"@"+s.addrs["POSTGRES"]+"/stock?sslmode=disable")
+	for _, board := range composeBoards {
+		// The database is read each time, since a write whose caller gave up may land late.
+		rig.Eventually(t, board+" to equal the database", func() bool {
+			cached, err := s.numbers(t.Context(), board, "/stock")
+			return err == nil && maps.Equal(cached, pgtest.Value[map[string]int64](t, conn, "SELECT json_object_agg(item, total) FROM stock"))
+		})
+		// A reload would make them equal even if the feed had lost events.
+		if health, err := s.numbers(t.Context(), board, "/healthz"); err != nil || health["reloads"] != 0 {
+			t.Errorf("%s: health %v (%v), want no reload", board, health, err)
+		}
+	}
+	for _, sidecar := range []string{"HTTP_A", "HTTP_B"} {
+		rig.Eventually(t, sidecar+" to be ready", func() bool {
+			_, err := s.call(t.Context(), sidecar, "/readyz", "")
+			return err == nil
+		})
+	}
+}
+
+var composeBoards = []string{"BOARD_A", "BOARD_B"}
+
+// call gets path from a published address, or posts to it if there is a body.
+func (s *composeStack) call(ctx context.Context, addr, path, body string) ([]byte, error) {
+	// Longer than the sidecars' wait_timeout.
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	method := http.MethodGet
+	if body != "" {
+		method = http.MethodPost
+	}
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+s.addrs[addr]+path, strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s %s: %s: %s", method, path, response.Status, answer)
+	}
+	return answer, err
+}
+
+func (s *composeStack) numbers(ctx context.Context, board, path string) (numbers map[string]int64, err error) {
+	answer, err := s.call(ctx, board, path, "")
+	if err == nil {
+		err = json.Unmarshal(answer, &numbers)
+	}
+	return numbers, err
+}
+
+// change fails unless the write committed and every cache confirmed it.
+func (s *composeStack) change(ctx context.Context, board, item string, by int) error {
+	answer, err := s.call(ctx, board, "/stock/"+item, fmt.Sprintf(`{"change": %d}`, by))
+	if err == nil && strings.Contains(string(answer), `"warning"`) {
+		err = fmt.Errorf("not confirmed: %s", answer)
+	}
+	return err
+}
+
+// composeLoad is writers on both boards that carry on through errors.
+type composeLoad struct {
+	confirmed map[string]*atomic.Int64
+	stop      func()
+}
+
+func (s *composeStack) startLoad(t *testing.T) *composeLoad {
+	const writersEach = 4
+	ctx, cancel := context.WithCancel(t.Context())
+	var writers sync.WaitGroup
+	load := &composeLoad{confirmed: map[string]*atomic.Int64{}, stop: func() { cancel(); writers.Wait() }}
+	t.Cleanup(load.stop)
+	for _, board := range composeBoards {
+		confirmed := new(atomic.Int64)
+		load.confirmed[board] = confirmed
+		for range writersEach {
+			writers.Go(func() {
+				for ctx.Err() == nil {
+					// Changes are positive, so that a lost one cannot cancel another.
+					if s.change(ctx, board, fmt.Sprint("item", rand.IntN(100)), 1+rand.IntN(1000)) == nil {
+						confirmed.Add(1)
+					} else {
+						time.Sleep(20 * time.Millisecond)
+					}
+				}
+			})
+		}
+	}
+	return load
+}
+
+// awaitWrites returns once each board has had a good many more writes confirmed.
+func (l *composeLoad) awaitWrites(t *testing.T, boards ...string) {
+	t.Helper()
+	for _, board := range boards {
+		goal := l.confirmed[board].Load() + 100
+		rig.Eventually(t, "confirmed writes on "+board, func() bool { return l.confirmed[board].Load() >= goal })
+	}
+}
