@@ -30,6 +30,9 @@ func TestPrunedThroughThree(t *testing.T) {
 		s.hereAndAfterRestart(func() {
 			at3.copyOn(s).expect("4-8")
 			at2.expectReload(api.ReasonPruned)
+			if batch := at3.copyOn(s).next("subscriber=a", "ack="+at2.cursor); batch.IDs.String() != "4-8" || batch.LeaseMS != 0 {
+				t.Errorf("with an older ack: %+v", batch)
+			}
 			s.follow(api.CursorOldest).expect("4-8")
 			if floor := s.status().Floor; floor != 4 {
 				t.Errorf("the floor is %d", floor)

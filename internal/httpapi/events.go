@@ -42,8 +42,9 @@ func (s *server) firstBatch(ctx context.Context, f *feed.Feed, sub subscription)
 	if sub.ack != nil {
 		ack = *sub.ack
 	}
+	// A refused ack only withholds the lease: the cursor may hold what it lacks.
 	grant, err := s.renew(ctx, f, sub.member, ack)
-	if err != nil {
+	if err != nil && (sub.ack == nil || !refusesCursor(err)) {
 		return batch, 0, err
 	}
 	if sub.Wait = min(sub.Wait, s.Lease/3); grant.Joined && grant.Lease > 0 {
@@ -78,10 +79,15 @@ func (s *server) renew(ctx context.Context, f *feed.Feed, member confirm.Member,
 
 // noteReload tells the hub if err sends a named subscriber to reload, and returns err.
 func (s *server) noteReload(f *feed.Feed, member confirm.Member, err error) error {
-	if code := answerFor(err).Code; member.Name != "" && (code == api.CodeSnapshotRequired || code == api.CodeCursorAhead) {
+	if member.Name != "" && refusesCursor(err) {
 		s.Hub.Reloading(f.Name(), member)
 	}
 	return err
+}
+
+func refusesCursor(err error) bool {
+	code := answerFor(err).Code
+	return code == api.CodeSnapshotRequired || code == api.CodeCursorAhead
 }
 
 func rows(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
