@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -89,8 +90,8 @@ func errorLogger() *slog.Logger {
 
 func (s *stack) close() error {
 	var err error
-	for i := len(s.undo) - 1; i >= 0; i-- {
-		err = errors.Join(err, s.undo[i]())
+	for _, undo := range slices.Backward(s.undo) {
+		err = errors.Join(err, undo())
 	}
 	return err
 }

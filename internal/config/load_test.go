@@ -182,6 +182,8 @@ func TestRefused(t *testing.T) {
 		"GAPLESS_LEASE: 10 has no unit":                                         {env: []string{"GAPLESS_LEASE=10"}},
 		"no upstream is set":                                                    {env: []string{"GAPLESS_UPSTREAM="}},
 		"open missing: no such file":                                            flag("--config=missing"),
+		"--lease: 99ms is out of range":                                         flag("--lease=99ms"),
+		"--lease: 25h is out of range":                                          flag("--lease=25h"),
 		"--poll: 0s is too short":                                               flag("--poll=0s"),
 		`--poll: "1 5s" is not a duration`:                                      flag("--poll=1 5s"),
 		"--listen: 6432 has no host; write 127.0.0.1:6432":                      flag("--listen=6432"),

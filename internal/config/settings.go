@@ -78,7 +78,7 @@ func settings(c *Config) []setting {
 		{"listen", Serve, "`ADDRESS` for applications: host:port, a Unix socket's path, or off", scalar(&c.Listen, parseListen)},
 		{"http", Serve, "`ADDRESS` for subscribers, metrics and the status page", scalar(&c.HTTP, parseHostPort)},
 		{"poll", Serve, "`DURATION` between looks for writers that bypass the proxy", scalar(&c.Poll, ParseDuration)},
-		{"lease", Serve, "`DURATION` for which a silent subscriber is still waited for", scalar(&c.Lease, ParseDuration)},
+		{"lease", Serve, "`DURATION` for which a silent subscriber is still waited for", scalar(&c.Lease, parseLease)},
 		{"wait", Serve, "hold each commit's reply for these `SUBSCRIBERS`: off, all, or a,b", scalar(&c.Wait, parseWait)},
 		{"wait_timeout", Serve, "longest `DURATION` for which a reply is held", scalar(&c.WaitTimeout, ParseDuration)},
 

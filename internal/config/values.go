@@ -45,6 +45,14 @@ func ParseDuration(text string) (time.Duration, error) {
 // spacedDuration allows "100 ms" and "1m 30s", but not "1 5s".
 var spacedDuration = regexp.MustCompile(`^([\d.]+ *[a-zµ]+ *)+$`)
 
+func parseLease(text string) (time.Duration, error) {
+	lease, err := ParseDuration(text)
+	if err == nil && (lease < 100*time.Millisecond || lease > 24*time.Hour) {
+		return 0, fmt.Errorf("%s is out of range; write a duration from 100ms to 24h", text)
+	}
+	return lease, err
+}
+
 var wholeNumber = regexp.MustCompile(`^\+?\d+(_\d{3})*$`)
 
 func parseCount(text string) (int, error) {
