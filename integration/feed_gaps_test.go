@@ -330,11 +330,7 @@ func TestTooManyOpenRangesPauseTheFeedAndDropNothing(t *testing.T) {
 	}
 	pgtest.Exec(t, conn, "COMMIT")
 	s.awaitState(api.StateLive)
-	for f.next().More {
-	}
-	if want := s.tableIDs(); !f.got.Equal(want) {
-		t.Errorf("got %d of %d events", f.got.Count(), want.Count())
-	}
+	f.expect(s.tableIDs().Minus(f.got).String())
 }
 
 func TestSilentLinkStopsUpToDateAndRecovers(t *testing.T) {
