@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -32,6 +33,7 @@ unix_socket_dir =
 auth_type = any
 pool_mode = %s
 server_round_robin = 1
+ignore_startup_parameters = options, extra_float_digits
 `, poolerAlias, db.Server.Port(), db.Name, pgtest.Superuser, port, mode))}
 	if os.Geteuid() == 0 {
 		args = append([]string{"--user", "nobody"}, args...)
@@ -52,9 +54,13 @@ server_round_robin = 1
 
 func TestPoolerPassesTheScenario(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ name, mode, parameters string }{
-		{"session", "session", ""},
-		{"transaction", "transaction", "&default_query_exec_mode=exec"},
+	for _, c := range []struct {
+		name, mode, parameters string
+		scenario               func(ctx context.Context, dsn string) error
+	}{
+		{"session", "session", "", pgxScenario},
+		{"transaction", "transaction", "&default_query_exec_mode=exec", pgxScenario},
+		{"wait in the connection string", "session", waitOptions, pqScenario},
 	} {
 		for _, setup := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, setup %t", c.name, setup), func(t *testing.T) {
@@ -64,7 +70,7 @@ func TestPoolerPassesTheScenario(t *testing.T) {
 					administer(t, db.DSN(), []string{"setup", "--feed", "events"}, 0)
 				}
 				driver := scenarioDriver{reveals: revealedOnRequest, start: func(t *testing.T, _ *pgtest.DB, proxyAddr string) func() error {
-					return func() error { return pgxScenario(t.Context(), db.Server.DSNAt(proxyAddr, poolerAlias)+c.parameters) }
+					return func() error { return c.scenario(t.Context(), db.Server.DSNAt(proxyAddr, poolerAlias)+c.parameters) }
 				}}
 				playScenario(t, db, driver, "--upstream", db.Server.DSNAt(startPgBouncer(t, db, c.mode), poolerAlias), "--direct", db.DSN())
 			})

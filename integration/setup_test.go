@@ -3,9 +3,11 @@ package integration
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/pgtest"
 	"github.com/gapless-feed/gapless/internal/rig"
 )
@@ -59,7 +61,7 @@ func TestCheckReportsEveryFeed(t *testing.T) {
 	db.Exec(t, `CREATE TABLE good (id serial PRIMARY KEY); CREATE TABLE slow (id serial);
 		CREATE TABLE cached (id int GENERATED ALWAYS AS IDENTITY (CACHE 20) PRIMARY KEY)`)
 	administer(t, db.DSN(), strings.Fields("check --feed cached --feed absent --feed good"), 1,
-		"cached: refused", "fix: run ALTER SEQUENCE public.cached_id_seq CACHE 1", "absent: refused", "good: ok", "2 of 3 feeds")
+		"cached: refused", "fix: run ALTER SEQUENCE public.cached_id_seq CACHE 1", "absent: refused", "good: ok", "cannot serve cached, absent")
 	administer(t, db.DSN(), strings.Fields("check --feed slow"), 0, "slow: ok", "not set up", "warning: no index")
 	administer(t, db.DSN(), []string{"check", "--config", saveAs(t, "config.yaml", "feeds: [{table: good, snapshot: [stock]}]")}, 1,
 		"stock: the table does not exist")
@@ -150,5 +152,22 @@ func TestSetupSurvivesADump(t *testing.T) {
 		restored.Exec(t, strings.ReplaceAll(`CREATE ROLE :app; GRANT ALL ON events, events_id_seq, events_other_seq TO :app; SET ROLE :app;
 			SET gapless.notices = on; INSERT INTO events DEFAULT VALUES; DELETE FROM events WHERE n < 4; TRUNCATE events`, ":app", restored.Name))
 		wantAnswer(t, restored, `SELECT array_agg(hi ORDER BY hi) FROM gapless.pruned WHERE feed = 'events'::regclass`, "{1,3,11}")
+	}
+}
+
+func TestSetupAndRemoveUnderALiveFeed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable).serve()
+	f := s.follow(api.CursorOldest)
+	s.insert(1)
+	f.expect("1")
+	for i, args := range []string{"setup --feed events", "setup --feed events --remove"} {
+		administer(t, s.db.DSN(), strings.Fields(args), 0)
+		rig.Eventually(t, "the sidecar to notice "+args, func() bool {
+			f.expect("")
+			return s.status().Setup == (i == 0)
+		})
+		s.insert(1)
+		f.expect(strconv.Itoa(i + 2))
 	}
 }

@@ -35,13 +35,13 @@ alone exit 0.`,
 }
 
 func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io.Writer) error {
-	failed := 0
+	var failed []string
 	for _, feed := range feeds {
 		err := checkFeed(ctx, conn, feed, out)
 		if err == nil {
 			continue
 		}
-		failed++
+		failed = append(failed, feed.Name)
 		refusal, refused := errors.AsType[*store.Refusal](explainNoTable(err))
 		if refused {
 			fmt.Fprintf(out, "%s: refused: %s\n  fix: %s\n", feed.Name, harmless(refusal.Problem), harmless(refusal.Fix))
@@ -49,8 +49,8 @@ func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io
 			fmt.Fprintf(out, "%s: not checked: %v\n", feed.Name, err)
 		}
 	}
-	if failed > 0 {
-		return fmt.Errorf("%d of %s cannot be served", failed, counted(int64(len(feeds)), "feed"))
+	if len(failed) > 0 {
+		return fmt.Errorf("cannot serve %s", abridge(failed))
 	}
 	return nil
 }
