@@ -47,7 +47,8 @@ func SetupScript(lockTimeout time.Duration, targets ...SetupTarget) Script {
 		fmt.Fprintf(&calls, "CALL gapless.attach(%s, (parse_ident(%s))[1], %s);\n",
 			quoteLiteral(target.Table), quoteLiteral(target.ID), lockTimeoutLiteral(lockTimeout))
 	}
-	return transactionScript(tablesSQL, recordSQL, attachSQL, calls.String(), grantsSQL)
+	// The calls come last, since writers wait from then until the commit.
+	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, calls.String())
 }
 
 // RemoveScript undoes the setup of the tables, which are written as in SQL with

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/rig"
 	"github.com/gapless-feed/gapless/internal/store"
 )
 
@@ -78,6 +79,24 @@ func TestSetupGivesUpOnABusyTable(t *testing.T) {
 		t.Fatalf("got %v, want ErrBusy", err)
 	}
 	in.want(`to_regnamespace('gapless') IS NULL`, "true")
+}
+
+func TestSetupDelaysNoWriterWhileAPartitionIsVacuumed(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Database(t)
+	writer, vacuum, admin := db.Connect(t), db.Connect(t), db.Connect(t)
+	pgtest.Exec(t, writer, partitionedEvents+`SET lock_timeout = 1`)
+	for _, script := range []store.Script{store.SetupScript(0, eventsTarget), store.RemoveScript(0, "public.events")} {
+		pgtest.Exec(t, vacuum, `BEGIN; LOCK high IN SHARE UPDATE EXCLUSIVE MODE`)
+		var run errgroup.Group
+		run.Go(func() error { return script.Run(t.Context(), admin) })
+		rig.Eventually(t, "the script to wait", func() bool {
+			return pgtest.Value[bool](t, writer, `SELECT pg_blocking_pids($1) <> '{}'`, admin.PgConn().PID())
+		})
+		pgtest.Exec(t, writer, tenEvents)
+		pgtest.Exec(t, vacuum, `COMMIT`)
+		pgtest.Must(t, run.Wait())
+	}
 }
 
 func TestSetupRefusals(t *testing.T) {

@@ -66,6 +66,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' A
 DECLARE
     notifier regproc := gapless.make_notifier(id);
     missing record;
+    changes text[] := ARRAY[]::text[];
+    change text;
 BEGIN
     IF pg_partition_root(root) <> root THEN
         RAISE '% is a partition; set up its root table, %', root, pg_partition_root(root);
@@ -101,13 +103,16 @@ BEGIN
               AND t.tgenabled::text IN (wanted.enabled, 'A'))
     LOOP
         -- This lock delays no writer, and waits long enough for autovacuum to give way.
-        PERFORM set_config('lock_timeout', '5s', true);
         EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', missing.rel);
-        PERFORM set_config('lock_timeout', patience, true);
-        EXECUTE format('CREATE OR REPLACE TRIGGER %I %s', missing.name, missing.definition);
+        changes := changes || format('CREATE OR REPLACE TRIGGER %I %s', missing.name, missing.definition);
         IF missing.enabled = 'A' THEN
-            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', missing.rel, missing.name);
+            changes := changes || format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', missing.rel, missing.name);
         END IF;
+    END LOOP;
+
+    PERFORM set_config('lock_timeout', patience, true);
+    FOREACH change IN ARRAY changes LOOP
+        EXECUTE change;
     END LOOP;
 END
 $$;

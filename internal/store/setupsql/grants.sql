@@ -15,7 +15,7 @@ BEGIN
             UNION ALL
             SELECT 'ROUTINE', oid::regprocedure::text, proowner, coalesce(proacl, acldefault('f', proowner)) FROM pg_proc
             WHERE pronamespace = 'gapless'::regnamespace
-              AND proname ~ '^(fold|deleted|truncated|make_notifier|attach|inserted_[0-9a-f]{16})$'
+              AND proname ~ '^(fold|deleted|truncated|make_notifier|attach)$'
         ) objects (kind, name, owner, acl), aclexplode(acl)
         WHERE grantee <> owner AND (grantee <> 0 OR privilege_type <> 'SELECT')
     LOOP
