@@ -65,6 +65,8 @@ func TestCheckReportsEveryFeed(t *testing.T) {
 	administer(t, db.DSN(), strings.Fields("check --feed slow"), 0, "slow: ok", "not set up", "warning: no index")
 	administer(t, db.DSN(), []string{"check", "--config", saveAs(t, "config.yaml", "feeds: [{table: good, snapshot: [stock]}]")}, 1,
 		"stock: the table does not exist")
+	db.Exec(t, `INSERT INTO slow VALUES (7)`)
+	administer(t, db.DSN(), strings.Fields("check --feed slow"), 1, "RESTART WITH 8")
 	administer(t, db.DSN(), []string{"check"}, 2, "--feed")
 	administer(t, db.DSN()+"&dbname=nowhere", strings.Fields("check --feed good"), 1, "nowhere", "--upstream")
 }

@@ -19,13 +19,13 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Say whether each table can be a feed, and how to fix it if not",
 		Long: `Check each feed's table, its sequence and the role's grants. It reads only the
-catalog and changes nothing. Exits 1 if any feed would not be served; warnings
-alone exit 0.`,
+catalog and the highest id, and changes nothing. Exits 1 if any feed would not be
+served; warnings alone exit 0.`,
 		Example: `  gapless check --upstream postgres://app@localhost/shop --feed events
   gapless check --config config.yaml`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withFeeds(cmd, func(conn *pgx.Conn, feeds []config.Feed) error {
+			return withFeeds(cmd, store.ConnectReader, func(conn *pgx.Conn, feeds []config.Feed) error {
 				return checkFeeds(cmd.Context(), conn, feeds, cmd.OutOrStdout())
 			})
 		},
@@ -60,6 +60,9 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 	if err != nil {
 		return err
 	}
+	if err := checkTopRow(ctx, conn, table); err != nil {
+		return err
+	}
 	if _, err := store.FindStateTables(ctx, conn, feed.Snapshot); err != nil {
 		return err
 	}
@@ -80,6 +83,15 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 		fmt.Fprintf(out, "  warning: %s\n", harmless(warning))
 	}
 	return nil
+}
+
+func checkTopRow(ctx context.Context, conn *pgx.Conn, table *store.Table) error {
+	reading, err := store.Begin(ctx, conn, table, store.Backend{})
+	if err != nil {
+		return err
+	}
+	defer reading.Close(ctx)
+	return reading.CheckSequence()
 }
 
 // abridge joins the first few of what may be thousands of names.

@@ -12,8 +12,10 @@ import (
 	"github.com/gapless-feed/gapless/internal/store"
 )
 
+type connector func(ctx context.Context, dsn string) (*pgx.Conn, error)
+
 // withFeeds runs a command that works on every configured feed.
-func withFeeds(cmd *cobra.Command, work func(*pgx.Conn, []config.Feed) error) error {
+func withFeeds(cmd *cobra.Command, connect connector, work func(*pgx.Conn, []config.Feed) error) error {
 	cfg, err := loadConfig(cmd, config.Database)
 	if err != nil {
 		return err
@@ -21,11 +23,11 @@ func withFeeds(cmd *cobra.Command, work func(*pgx.Conn, []config.Feed) error) er
 	if len(cfg.Feeds) == 0 {
 		return usagef("name a table with --feed, or a file that lists feeds with --config")
 	}
-	return withDatabase(cmd.Context(), cfg, func(conn *pgx.Conn) error { return work(conn, cfg.Feeds) })
+	return withDatabase(cmd.Context(), cfg, connect, func(conn *pgx.Conn) error { return work(conn, cfg.Feeds) })
 }
 
-func withDatabase(ctx context.Context, cfg config.Config, work func(*pgx.Conn) error) error {
-	conn, err := store.Connect(ctx, cfg.OwnDSN())
+func withDatabase(ctx context.Context, cfg config.Config, connect connector, work func(*pgx.Conn) error) error {
+	conn, err := connect(ctx, cfg.OwnDSN())
 	if err != nil {
 		return fmt.Errorf("cannot use the database; check --upstream: %w", err)
 	}
