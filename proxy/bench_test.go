@@ -36,8 +36,8 @@ func BenchmarkRoundTrip(b *testing.B) {
 // BenchmarkIdleConnection reports the heap and stacks that a connection keeps
 // after a transaction, less what the client keeps when it connects directly.
 func BenchmarkIdleConnection(b *testing.B) {
-	const connections = 200
-	server := pgtest.NewServer(b, pgtest.Options{Settings: map[string]string{"max_connections": "500"}})
+	const connections = 100
+	server := pgtest.NewServer(b, pgtest.Options{Settings: map[string]string{"max_connections": "400"}})
 	inUse := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()

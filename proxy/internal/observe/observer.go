@@ -43,6 +43,7 @@ type Observer struct {
 	lost bool
 	// settled: the last reply was a ReadyForQuery outside any transaction.
 	settled bool
+	woke    bool
 
 	prepared prepared
 	run      run
@@ -81,6 +82,13 @@ func (o *Observer) MidRequest() bool { return !o.client.AtBoundary() }
 // AtBoundary reports whether a message of the proxy's own may follow what the
 // client has been given.
 func (o *Observer) AtBoundary() bool { return o.server.AtBoundary() && o.output.hold == nil }
+
+// Woke reports whether Shared.Wrote has been called since Woke last was.
+func (o *Observer) Woke() bool {
+	woke := o.woke
+	o.woke = false
+	return woke
+}
 
 // Close abandons the open transaction. The server may have committed it.
 func (o *Observer) Close() { o.endTransaction(tracker.Abandoned) }

@@ -161,6 +161,7 @@ func (o *Observer) endTransaction(kind tracker.Kind) {
 	o.undone()
 	o.txn = transaction{sinks: o.txn.sinks}
 	if wrote {
+		o.woke = true
 		o.shared.Wrote(o.session)
 	}
 }

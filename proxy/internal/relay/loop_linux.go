@@ -12,10 +12,11 @@ import (
 // buffers that they share. The set is level-triggered, so a message costs one
 // read and one write, and no read is made only to learn that there is no more.
 type loop struct {
-	epoll, bell int
-	ends        []*end // by descriptor
-	in, edited  []byte
-	done        chan struct{}
+	waiter
+	bell       int
+	ends       []*end // by descriptor
+	in, edited []byte
+	done       chan struct{}
 
 	mu     sync.Mutex
 	tasks  []task
@@ -41,7 +42,7 @@ func startLoop() (*loop, error) {
 		return nil, errors.Join(err, unix.Close(epoll), unix.Close(bell))
 	}
 	l := &loop{
-		epoll: epoll, bell: bell, done: make(chan struct{}),
+		waiter: waiter{epoll: epoll}, bell: bell, done: make(chan struct{}),
 		in: make([]byte, bulkBuffer), edited: make([]byte, 0, bulkBuffer),
 	}
 	go l.run()
@@ -50,11 +51,9 @@ func startLoop() (*loop, error) {
 
 func (l *loop) run() {
 	defer close(l.done)
-	events := make([]unix.EpollEvent, 128)
 	for {
-		n, _ := unix.EpollWait(l.epoll, events, -1) // fails only if interrupted
 		rung := false
-		for _, event := range events[:max(n, 0)] {
+		for _, event := range l.wait() {
 			if int(event.Fd) == l.bell {
 				rung = true
 			} else if e := l.ends[event.Fd]; e != nil {

@@ -75,6 +75,9 @@ func (c *looped) readClient() {
 func (c *looped) deliver(data []byte) {
 	c.client.write(data)
 	audience, held := c.observer.Held()
+	if c.observer.Woke() || held {
+		c.loop.yield()
+	}
 	if c.awaiting, c.muted = held, false; !held {
 		return
 	}
