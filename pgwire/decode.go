@@ -22,14 +22,9 @@ func (f *Fields) OK() bool { return !f.short }
 // Text reads a string that ends in a zero byte. If the end is missing, it
 // returns what there is.
 func (f *Fields) Text() []byte {
-	text := f.rest
-	end := bytes.IndexByte(text, 0)
-	if end < 0 {
-		f.rest, f.short = nil, true
-		return text
-	}
-	f.rest = text[end+1:]
-	return text[:end]
+	text, rest, found := bytes.Cut(f.rest, []byte{0})
+	f.rest, f.short = rest, f.short || !found
+	return text
 }
 
 // Byte reads one byte.

@@ -3,6 +3,7 @@ package pgwire
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,7 +50,7 @@ func TestFramerKeepsOnlyTheStartOfABigMessage(t *testing.T) {
 	stream := appendMessage(nil, &pgproto3.CopyData{Data: make([]byte, 3*MaxKept)})
 	for keep, want := range map[bool]int{true: MaxKept, false: HeaderSize} {
 		var f Framer
-		msg, n, done := f.Next(append(stream[:len(stream):len(stream)], 'Z'), keep)
+		msg, n, done := f.Next(slices.Concat(stream, stream), keep)
 		if len(msg) != want || n != len(stream) || !done || !f.AtBoundary() {
 			t.Errorf("keep %v: kept %d of %d bytes; done: %v", keep, len(msg), n, done)
 		}

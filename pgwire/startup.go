@@ -90,9 +90,11 @@ func (s Startup) Database() string {
 
 // Replication reports whether the client asks for a replication connection.
 func (s Startup) Replication() bool {
-	value := strings.ToLower(s.Parameter("replication"))
-	isFalse := value == "0" || value == "of" || value == "off" || strings.HasPrefix("false", value) || strings.HasPrefix("no", value)
-	return !isFalse
+	switch strings.ToLower(s.Parameter("replication")) {
+	case "", "0", "of", "off", "n", "no", "f", "fa", "fal", "fals", "false":
+		return false
+	}
+	return true
 }
 
 // Setting returns the value that the packet gives a setting. As in PostgreSQL, a

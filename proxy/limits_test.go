@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -157,7 +158,7 @@ func TestAbruptDisconnectsLeakNothing(t *testing.T) {
 			if i%51 != 0 {
 				_, _ = conn.Write(greeting[:i%len(greeting)])
 			} else {
-				_, _ = conn.Write(append(greeting[:len(greeting):len(greeting)], transaction[:i/51%(len(transaction)+1)]...))
+				_, _ = conn.Write(slices.Concat(greeting, transaction[:i/51%(len(transaction)+1)]))
 				_, _ = conn.Read(make([]byte, 1))
 			}
 			pgtest.Must(t, conn.(*net.TCPConn).SetLinger(i%2-1)) // a reset, or a plain close

@@ -51,7 +51,7 @@ func TestEncryptionIsDeclined(t *testing.T) {
 func TestTheServersNegotiationReachesTheClient(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
-		for _, version := range []uint32{3<<16 | 0, 3<<16 | 2, 3<<16 | 9999, 4 << 16} {
+		for _, version := range []uint32{3 << 16, 3<<16 | 2, 3<<16 | 9999, 4 << 16} {
 			packet := startup(s.db.Name, "_pq_.future", "on")
 			packet.ProtocolVersion = version
 			direct, proxied := dialWire(t, s.db.Server.Addr()), dialWire(t, s.addr)

@@ -111,8 +111,9 @@ func (s *Scanner) setConfig(statement *Statement) {
 // after it. It returns no token for any other expression.
 func (s *Scanner) argument() token {
 	value := s.advance()
-	if s.acceptSymbol(':') && s.acceptSymbol(':') {
-		s.advance()
+	if s.acceptSymbol(':') {
+		s.advance() // the second colon
+		s.advance() // the type
 	}
 	if s.acceptSymbol(',') || s.acceptSymbol(')') {
 		return value

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -22,7 +23,7 @@ const defaultConnectTimeout = 10 * time.Second
 // maxRefusal is the longest first reply that is read whole.
 const maxRefusal = 16 << 10
 
-// KeepAlive, on both legs, finds a peer that is gone within 75 seconds.
+// KeepAlive finds a peer that is gone within 75 seconds. Both legs use it.
 var KeepAlive = net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 15 * time.Second, Count: 4}
 
 // Upstream is the servers that a connection string names.
@@ -129,7 +130,7 @@ func greet(conn net.Conn, packet pgwire.Startup) ([]byte, error) {
 	if reply[0] != pgwire.ErrorResponse || size < 4 || size > maxRefusal {
 		return reply, nil
 	}
-	reply = append(reply, make([]byte, size-4)...)
+	reply = slices.Concat(reply, make([]byte, size-4))
 	if _, err := io.ReadFull(conn, reply[pgwire.HeaderSize:]); err != nil {
 		return nil, err
 	}
