@@ -130,7 +130,8 @@ func (l *lab) conditions() string {
 	}
 	memory, _ := procKiB("/proc/meminfo", "MemTotal")
 	processor, _ := procField("/proc/cpuinfo", "model name")
-	return fmt.Sprintf("Medians of %d interleaved rounds, with the lowest and highest; %d s a timed trial; fsync=%t.\n"+
+	return fmt.Sprintf("Medians of %d interleaved rounds, with the lowest and highest; peers with no target run in half of them.\n"+
+		"%d s a timed trial; fsync=%t.\n"+
 		"%d cores (%s), %.0f GiB, Linux %s, all on loopback.\nPostgreSQL %s, PgBouncer %s, HAProxy %s, %s.",
 		l.rounds, l.seconds, l.fsync, runtime.NumCPU(), processor, memory/(1<<20), version("uname", "-r"),
 		version(l.server.Program("postgres"), "-V"), version(daemon("pgbouncer"), "-V"), version(daemon("haproxy"), "-v"),

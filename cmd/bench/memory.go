@@ -81,7 +81,7 @@ func relayAllocations(ctx context.Context, l *lab) ([]row, error) {
 		_, warmErr := via.mallocs(ctx)
 		first, firstErr := via.mallocs(ctx)
 		before, beforeErr := via.mallocs(ctx)
-		run, runErr := l.pgbench(ctx, via, 4, "--select-only")
+		run, runErr := l.pgbench(ctx, via.dsn, 4, "--select-only")
 		after, afterErr := via.mallocs(ctx)
 		scrape := before - first
 		return sample{allocations: max(0, after-before-scrape) / (run.transactions * messagesPerSelect)},

@@ -19,10 +19,8 @@ type relay struct {
 
 	dsn string
 	// url is a sidecar's HTTP address.
-	url string
-	// pooled says that it keeps sessions on the server for later clients.
-	pooled bool
-	stop   func()
+	url  string
+	stop func()
 }
 
 // route is a kind of relay.
@@ -93,11 +91,7 @@ func startPgBouncer(ctx context.Context, db *database) (*relay, error) {
 	if os.Geteuid() == 0 {
 		args = []string{"--user=nobody"} // it will not run as root
 	}
-	via, err := startPeer(ctx, db, pgBouncerConfig, "pgbouncer", args...)
-	if err == nil {
-		via.pooled = true
-	}
-	return via, err
+	return startPeer(ctx, db, pgBouncerConfig, "pgbouncer", args...)
 }
 
 func startHAProxy(ctx context.Context, db *database) (*relay, error) {

@@ -44,7 +44,8 @@ func (s sample) String() string {
 // contender is one way to do a measure's job.
 type contender struct {
 	name string
-	// extra marks one that no target names, which -peers=false leaves out.
+	// extra marks one that no target names. It runs in the first half of the
+	// rounds, and with -peers=false in none.
 	extra bool
 	trial func(context.Context) (sample, error)
 }
@@ -70,9 +71,11 @@ func (r results) of(name string, m metric) series {
 // compete runs every contender once a round, so that a drift in the machine's
 // speed falls on all alike. Each round starts one place further along.
 func (l *lab) compete(ctx context.Context, contenders ...contender) (results, error) {
-	contenders = slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return c.extra && !l.peers })
 	all := results{}
 	for round := range l.rounds {
+		if !l.peers || round >= max(1, l.rounds/2) {
+			contenders = slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return c.extra })
+		}
 		for i := range contenders {
 			c := contenders[(round+i)%len(contenders)]
 			ctx, cancel := context.WithTimeout(ctx, l.duration()+trialPatience)

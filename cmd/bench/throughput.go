@@ -5,45 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"regexp"
-	"runtime"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
-
-// pgbenchRun is what pgbench reports. Its rate leaves out the time to connect.
-type pgbenchRun struct{ transactions, tps float64 }
-
-var pgbenchReport = regexp.MustCompile(`(?s)actually processed: (\d+).*\ntps = ([\d.]+)`)
-
-// pgbench runs prepared statements for the length of a trial.
-func (l *lab) pgbench(ctx context.Context, via *relay, clients int, workload string) (run pgbenchRun, err error) {
-	pgbench := func(length string) (string, error) {
-		return output(ctx, l.server.Program("pgbench"), "--no-vacuum", "--protocol=prepared", workload, length,
-			fmt.Sprint("--client=", clients), fmt.Sprint("--jobs=", min(clients, runtime.NumCPU())), via.dsn)
-	}
-	// A pooler connects to the server at a client's first query, on the clock,
-	// unless its pool has been filled.
-	if via.pooled {
-		if _, err := pgbench("--transactions=1"); err != nil {
-			return run, err
-		}
-	}
-	text, err := pgbench(fmt.Sprint("--time=", l.seconds))
-	if err != nil {
-		return run, err
-	}
-	match := pgbenchReport.FindStringSubmatch(text)
-	if match == nil {
-		return run, fmt.Errorf("pgbench printed no rate; if connecting took all its time, raise -seconds:\n%s", text)
-	}
-	run.transactions, _ = strconv.ParseFloat(match[1], 64)
-	run.tps, _ = strconv.ParseFloat(match[2], 64)
-	return run, nil
-}
 
 // relayThroughput holds Gapless to PgBouncer's rate at a job, with the other
 // routes beside them.
@@ -61,7 +27,7 @@ func selectOnly(clients int) func(context.Context, *lab) ([]row, error) {
 	return func(ctx context.Context, l *lab) ([]row, error) {
 		title := fmt.Sprintf("pgbench select-only, prepared, `-c %d`", clients)
 		return l.relayThroughput(ctx, title, transactionRate, func(ctx context.Context, via *relay) (sample, error) {
-			run, err := l.pgbench(ctx, via, clients, "--select-only")
+			run, err := l.pgbench(ctx, via.dsn, clients, "--select-only")
 			return sample{transactionRate: run.tps}, err
 		})
 	}
@@ -73,16 +39,20 @@ func insertThroughput(ctx context.Context, l *lab) ([]row, error) {
 		return nil, err
 	}
 	job := func(ctx context.Context, p *pipeline) (sample, error) {
-		run, err := l.pgbench(ctx, p.via, 16, "--file="+script)
+		run, err := l.pgbench(ctx, p.via.dsn, 16, "--file="+script)
 		if err != nil {
 			return nil, err
 		}
 		ended := time.Now()
+		// The lock waits out the commits that were on their way.
+		if err := p.db.exec(ctx, "BEGIN; LOCK events IN SHARE MODE; COMMIT"); err != nil {
+			return nil, err
+		}
 		settled, table, err := p.settle(ctx)
 		received, _ := p.tally.received()
 		// A subscriber that falls behind must not make its writers look faster.
-		seconds := run.transactions/run.tps + max(0, settled.Sub(ended).Seconds())
-		return sample{transactionRate: run.transactions / seconds, lostEvents: float64(table.Minus(received).Count())}, err
+		tps := run.tps * run.seconds / (run.seconds + max(0, settled.Sub(ended).Seconds()))
+		return sample{transactionRate: tps, lostEvents: float64(table.Minus(received).Count())}, err
 	}
 	rival := design{name: "PgBouncer and `pgoutput`", route: pgBouncer, read: pgoutput}
 	triggers := design{name: "Gapless after `setup`", route: gapless, read: sidecarFeed.read, setup: true}
