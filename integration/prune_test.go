@@ -217,6 +217,8 @@ func TestSetupRecordsWhatNoTailReadSaw(t *testing.T) {
 		`INSERT INTO events DEFAULT VALUES; DELETE FROM events WHERE id = 6`,
 		`INSERT INTO events DEFAULT VALUES; TRUNCATE events`,
 		`SET session_replication_role = replica; INSERT INTO events DEFAULT VALUES; DELETE FROM events`,
+		`INSERT INTO events DEFAULT VALUES; ALTER TABLE events DISABLE TRIGGER gapless_deleted;
+			DELETE FROM events; ALTER TABLE events ENABLE ALWAYS TRIGGER gapless_deleted`,
 	} {
 		f := s.follow(api.CursorNow)
 		s.exec(unseen)
@@ -244,11 +246,14 @@ func TestRemovalsThatFireNoTrigger(t *testing.T) {
 	t.Parallel()
 	const partitioned = `CREATE TABLE events (id bigserial PRIMARY KEY, item text) PARTITION BY RANGE (id);
 		CREATE TABLE old PARTITION OF events FOR VALUES FROM (1) TO (5); CREATE TABLE new PARTITION OF events DEFAULT`
+	const middle = `CREATE TABLE events (id bigserial PRIMARY KEY, item text) PARTITION BY LIST (id);
+		CREATE TABLE three PARTITION OF events FOR VALUES IN (3); CREATE TABLE rest PARTITION OF events DEFAULT`
 	const unrecorded = `ALTER TABLE events DISABLE TRIGGER gapless_deleted; DELETE FROM events WHERE id = %d;
 		ALTER TABLE events ENABLE ALWAYS TRIGGER gapless_deleted`
 	for name, c := range map[string]struct{ schema, removal string }{
 		"dropped partition":  {partitioned, `DROP TABLE old`},
 		"detached partition": {partitioned, `ALTER TABLE events DETACH PARTITION old`},
+		"middle partition":   {middle, `DROP TABLE three; CREATE TABLE newer PARTITION OF events FOR VALUES IN (99)`},
 		"disabled trigger":   {eventsTable, fmt.Sprintf(unrecorded, 3)},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -305,4 +310,34 @@ func TestLateSurvivorIsNoFloor(t *testing.T) {
 		}
 		f.expectReload(api.ReasonPruned)
 	})
+}
+
+func TestWaitDoesNotPassOverTruncatedEvents(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable).setup().serve("--poll", "1h", "--lease", "1m")
+	f := s.follow(api.CursorNow)
+	rig.Eventually(t, "it has a lease", func() bool { return f.next("subscriber=a").LeaseMS > 0 })
+	s.exec(`INSERT INTO events DEFAULT VALUES; TRUNCATE events`)
+	s.refusal(s.call(http.MethodPost, eventsPath+"/wait", `{"for": ["a"], "timeout": "300ms"}`), api.CodeWaitTimeout)
+}
+
+// With no setup and no older row, a new sidecar cannot tell a held id from a pruned one.
+func TestDoubtAboutAnOpenIDCostsNothingIfItCommits(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable).serve()
+	fromEmpty, end := s.follow(api.CursorNow), s.holder()
+	s.insert(1)
+	f := s.follow(api.CursorNow)
+	s.restart()
+	fromEmpty.expect("2")
+	s.Kill()
+	s.holder()("ROLLBACK")
+	s.insert(1)
+	s.restart()
+	f.expect("4")
+	rig.Eventually(t, "it has a lease", func() bool { return f.next("subscriber=a").LeaseMS > 0 })
+	end("COMMIT")
+	s.awaitOpen(4, "")
+	f.expect("1")
+	fromEmpty.expect("1,4")
 }

@@ -131,11 +131,13 @@ func TestAnotherLifeOfTheTable(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 				s := prepare(newSite(t, eventsTable)).serve("--poll", "1h")
+				fromEmpty := s.follow(api.CursorNow)
 				s.exec(`INSERT INTO events SELECT FROM generate_series(1, 3)`)
 				f, generation := s.follow(api.CursorNow), s.status().Generation
 				s.exec(change)
 				s.hereAndAfterRestart(func() {
 					f.expectReload(api.ReasonGeneration)
+					fromEmpty.expectReload(api.ReasonGeneration)
 					fresh := s.follow(api.CursorOldest)
 					fresh.expect(s.tableIDs().String())
 					s.insert(1)
@@ -162,9 +164,14 @@ func TestUpdatedRowsAndTheFingerprint(t *testing.T) {
 	all.insert(2)
 	onAll, onFixed := all.follow(api.CursorNow), fixed.follow(api.CursorNow)
 	all.exec(`UPDATE events SET processed = true; ALTER TABLE events ADD note text`)
-	onAll.expect("")
+	connected := onAll.copyOn(all)
+	rig.Eventually(t, "the cursor has the row's new fingerprint", func() bool {
+		connected.expect("")
+		return connected.parsed().Top != onAll.parsed().Top
+	})
 	all.restart()
 	fixed.restart()
+	connected.expect("")
 	onAll.expectReload(api.ReasonGeneration)
 	onFixed.expect("")
 }

@@ -1,7 +1,11 @@
 // Package cursor defines a subscriber's position in a feed, and its stored form.
 package cursor
 
-import "github.com/gapless-feed/gapless/internal/idset"
+import (
+	"slices"
+
+	"github.com/gapless-feed/gapless/internal/idset"
+)
 
 // Position divides the ids into those that are done with and those still needed.
 type Position struct {
@@ -83,11 +87,15 @@ type Cursor struct {
 	Ahead Mark
 
 	// Reader names the unbroken database connection that vouches for the cursor.
-	// It is 0 while an id that the cursor needs may be either open or pruned.
 	Reader uint64
+	// Doubt, if not empty, spans the needed ids that may be either open or pruned.
+	// It is one range.
+	Doubt idset.Set
 	// Ledger names the installation of `gapless setup` that has recorded all
 	// pruning since the cursor was last checked; 0 if none has.
 	Ledger uint64
+	// Partitions shows whether a partition has left since then, which no trigger records.
+	Partitions Partitions
 	// Issued is the highest id that had been handed out when the cursor was made.
 	// It is at least High.
 	Issued int64
@@ -100,6 +108,23 @@ type Cursor struct {
 	// is needed.
 	Since        Snapshot
 	SinceThrough int64
+}
+
+// Partitions sums up the OIDs of a table's partitions. The zero value is of none.
+type Partitions struct{ Count, Newest uint32 }
+
+// PartitionsOf sums up these OIDs.
+func PartitionsOf(oids []uint32) (p Partitions) {
+	for _, oid := range oids {
+		p = Partitions{Count: p.Count + 1, Newest: max(p.Newest, oid)}
+	}
+	return p
+}
+
+// AllAmong reports whether the partitions are all still there, among these.
+func (p Partitions) AllAmong(oids []uint32) bool {
+	older := slices.DeleteFunc(slices.Clone(oids), func(oid uint32) bool { return oid > p.Newest })
+	return len(older) == int(p.Count)
 }
 
 // Snapshot is a pg_snapshot as text. The empty one sees nothing.

@@ -11,7 +11,7 @@ import (
 )
 
 // version1 is a stored cursor that uses every field. It must parse for ever.
-const version1 = "AQEjRWeJq83vAoGAAf7cuph2VDIRuWDQDwYTAQAAAAAAAAAATdsFAf8OAAAAAAAAAGOA0KzzDgEBBAAAAAAAAAA33gUPNzMwOjczNTo3MzEsNzMzsQ8BAwABAgABzwcZVoOgIA"
+const version1 = "AQEjRWeJq83vAoGAAf7cuph2VDIRuWADkIAB0A8GEwEAAAAAAAAAAE3bBQH_DgAAAAAAAABjgNCs8w4BAQQAAAAAAAAAN94FDzczMDo3MzU6NzMxLDczM7EPAc0Ppw8BAwABAgABzwcZcOdRlQ"
 
 var version1Value = Cursor{
 	Position: Position{High: 1000, Open: idset.FromRanges(idset.Range{Lo: -5, Hi: 20}, idset.Range{Lo: 995, Hi: 995}, idset.Range{Lo: 997, Hi: 997})},
@@ -19,6 +19,7 @@ var version1Value = Cursor{
 	Marks:    Marks{Top: Mark{ID: 1000, Hash: 77, Xmin: 731}, Late: Mark{ID: 40, Hash: 99, Xmin: 4_000_000_000}, LateIsNewer: true},
 	Ahead:    Mark{ID: 1002, Hash: 55, Xmin: 734},
 	Reader:   0xfedc_ba98_7654_3211, Ledger: 12345, Issued: 1003, Clear: 990,
+	Partitions: Partitions{Count: 3, Newest: 16400}, Doubt: idset.Between(1, 20),
 	Since: "730:735:731,733", SinceThrough: 15,
 }
 

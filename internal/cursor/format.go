@@ -36,6 +36,8 @@ func (c Cursor) String() string {
 	w.number(uint64(c.SequenceFile))
 	w.fixed(c.Reader)
 	w.number(c.Ledger)
+	w.number(uint64(c.Partitions.Count))
+	w.number(uint64(c.Partitions.Newest))
 	w.offset(c.High, 0)
 	w.offset(c.Issued, c.High)
 	w.offset(c.Clear, c.High)
@@ -47,6 +49,10 @@ func (c Cursor) String() string {
 	if c.Since != "" {
 		w = append(w, c.Since...)
 		w.offset(c.SinceThrough, c.High)
+	}
+	if w.flag(!c.Doubt.Empty()); !c.Doubt.Empty() {
+		w.offset(c.Doubt.Min(), c.High)
+		w.offset(c.Doubt.Max(), c.High)
 	}
 	w.open(c.Position)
 	return encoding.EncodeToString(binary.BigEndian.AppendUint32(w, crc32.ChecksumIEEE(w)))
@@ -76,6 +82,7 @@ func Parse(text string) (Cursor, error) {
 	c.SequenceFile = uint32(r.number())
 	c.Reader = r.fixed()
 	c.Ledger = r.number()
+	c.Partitions = Partitions{Count: uint32(r.number()), Newest: uint32(r.number())}
 	c.High = r.offset(0)
 	c.Issued = r.offset(c.High)
 	c.Clear = r.offset(c.High)
@@ -85,6 +92,9 @@ func Parse(text string) (Cursor, error) {
 	c.Ahead = r.mark(c.High)
 	if c.Since = Snapshot(r.bytes(r.number())); c.Since != "" {
 		c.SinceThrough = r.offset(c.High)
+	}
+	if r.flag() {
+		c.Doubt = idset.Between(r.offset(c.High), r.offset(c.High))
 	}
 	c.Open = r.open(c.High)
 	if r.failed || len(r.data) > 0 || !snapshotShape.MatchString(string(c.Since)) {

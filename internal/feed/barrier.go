@@ -50,5 +50,5 @@ func (f *Feed) Lacks(ack cursor.Cursor, target cursor.Position) int64 {
 	if t == nil || ack.Reader != t.reader {
 		return math.MaxInt64
 	}
-	return ack.Needs().Through(target.High).Minus(target.Open).Minus(t.dead).Count()
+	return ack.Needs().Through(target.High).Minus(target.Open).Minus(t.dead).Union(t.taints(ack)).Count()
 }

@@ -21,7 +21,7 @@ func (f *Feed) fromTable(ctx context.Context, t *tail, req Request) (batch Batch
 	err = f.withReading(ctx, t, func(ctx context.Context, r *store.Reading) (err error) {
 		c := req.Cursor
 		if req.Start == AtOldest {
-			c = t.newCursor(cursor.Position{High: idset.MinID}, r.Snapshot, r.Ledger)
+			c = t.newCursor(cursor.Position{High: idset.MinID}, r.Snapshot)
 			if c.SinceThrough, err = prunedThrough(ctx, r, t); err != nil {
 				return err
 			}
@@ -77,6 +77,9 @@ func (f *Feed) duringSession(ctx context.Context, t *tail, timeout time.Duration
 		return ctx.Err()
 	}
 	f.Wake()
+	if errors.Is(err, errMoved) || t.ctx.Err() != nil {
+		return errMoved
+	}
 	return f.unavailable(conditionOf(err))
 }
 

@@ -41,8 +41,10 @@ type checker struct {
 	// anchor is the lowest surviving row among those that the cursor holds, if any.
 	// Rows are pruned lowest first, so pruning has not reached anything above it.
 	anchor idset.Set
-	// doubt says that an id that is still open may have been pruned unseen.
-	doubt bool
+	// partitions are the table's, if it is partitioned and set up.
+	partitions []uint32
+	// doubt spans the ids that are still open and may have been pruned unseen.
+	doubt idset.Set
 }
 
 // check returns the cursor, now of this session, unless it must be refused.
@@ -54,12 +56,9 @@ func (f *Feed) check(ctx context.Context, r *store.Reading, t *tail, c cursor.Cu
 		return c, err
 	case v != verdict{}:
 		return c, f.refuse(v, t, c)
-	case k.doubt:
-		c.Reader = 0 // so that it is checked again, until the id settles
-	default:
-		c.Reader, c.Ledger = t.reader, r.Ledger
 	}
-	c.History = t.history
+	c.History, c.Reader, c.Doubt = t.history, t.reader, k.doubt
+	c.Ledger, c.Partitions = r.Ledger, cursor.PartitionsOf(k.partitions)
 	return c, nil
 }
 
@@ -72,7 +71,7 @@ func (f *Feed) refuse(v verdict, t *tail, c cursor.Cursor) *api.Error {
 	if v.code == api.CodeCursorAhead {
 		next = "Check which database this is; if it is the right one, reload"
 	}
-	return &api.Error{Code: v.code, Reason: v.reason, Message: fmt.Sprintf("the cursor cannot be resumed: %s. %s", v.why, next)}
+	return &api.Error{Code: v.code, Reason: v.reason, Message: fmt.Sprintf("the subscriber cannot go on: %s. %s", v.why, next)}
 }
 
 func generationText(h cursor.History) string {
@@ -85,6 +84,11 @@ func (k *checker) run(ctx context.Context) (v verdict, err error) {
 	}
 	if !k.vouched || !k.recorded() {
 		if k.anchor, err = k.r.Present(ctx, k.c.Done().Intersect(idset.Above(k.t.searchedFrom())), 1); err != nil {
+			return v, err
+		}
+	}
+	if k.t.table.Partitioned && k.r.Ledger != 0 {
+		if k.partitions, err = k.r.Partitions(ctx); err != nil {
 			return v, err
 		}
 	}
@@ -134,12 +138,13 @@ func (k *checker) history(ctx context.Context) (verdict, error) {
 	}
 	top, late, newest := fates[0], fates[1], fates[2]
 	recognised := top == intact || late == intact && c.LateIsNewer
-	pristine := top == unmarked && max(c.High, c.Clear) < k.t.table.Sequence.Min
+	// A failover can take nothing from a cursor that has passed no id.
+	pristine := top == unmarked && max(c.High, c.Clear) < k.t.table.Sequence.Min && c.SequenceFile == k.t.history.SequenceFile
 	switch {
 	case slices.Contains(fates[:], replaced):
 		return otherHistory("fingerprint", "a row that it knows is now another; the database was restored, or the row was updated and the feed's fingerprint does not name its fixed columns"), nil
 	case c.History != k.t.history && !recognised && !pristine:
-		return otherHistory("timeline", "the database failed over or the sequence was restarted, and its newest row is gone"), nil
+		return otherHistory("timeline", "the database failed over or the sequence was restarted, and no row shows that nothing was lost"), nil
 	case c.Timeline != k.t.history.Timeline && c.Done().Overlaps(k.t.revivable):
 		return otherHistory("prepared", "the database failed over, and a prepared transaction may hold an id that it has passed"), nil
 	case k.r.Issued != nil && c.High > *k.r.Issued, top == vanished && !recognised && *k.r.Top < c.Top.ID:
@@ -185,27 +190,18 @@ func (k *checker) losses(ctx context.Context) (verdict, error) {
 	}
 
 	// An absent suspect may have been dead or pruned, and only a witness can say which.
-	suspects := records.Spans.Union(k.unrecorded()).Intersect(idset.Above(c.Clear)).Minus(k.watchedDie())
+	suspects := records.Spans.Union(k.unrecorded()).Union(c.Doubt.Intersect(c.Needs())).Intersect(idset.Above(c.Clear)).Minus(k.watchedDie())
 	decided := t.Done().Union(idset.Above(t.High).Through(t.clear))
 	present, err := k.r.AllPresent(ctx, suspects.Intersect(decided))
 	if err != nil {
 		return verdict{}, err
 	}
-	// Ids that the session has watched since they were handed out are above suspicion.
-	unwatched := records.Spans
-	if !k.vouched {
-		unwatched = unwatched.Union(t.inherited)
-	}
-	doubtful := suspects.Minus(decided).Intersect(unwatched)
-	k.doubt = !doubtful.Empty()
-
-	// Doubt is carried only where a holder is the likelier cause: for ids that were in
-	// flight when the cursor was made, and for those above a surviving row.
-	if k.r.Top != nil {
-		doubtful = doubtful.Minus(idset.Above(t.floor).Minus(records.Spans))
+	doubtful := suspects.Minus(decided).Intersect(records.Spans.Union(k.unwatched()))
+	if !doubtful.Empty() {
+		k.doubt = idset.Between(doubtful.Min(), doubtful.Max())
 	}
 	switch {
-	case present && !doubtful.Overlaps(idset.Above(c.Issued)):
+	case present && doubtful.Minus(k.likelyHeld(records.Spans)).Empty():
 		return verdict{}, nil
 	case present && !t.table.Sequence.Readable && k.r.Top == nil:
 		return lostToPruning("empty table", "the table is empty, and only its sequence could tell whether rows were pruned unread; run "+t.table.Sequence.Grant), nil
@@ -215,25 +211,43 @@ func (k *checker) losses(ctx context.Context) (verdict, error) {
 	return lostToPruning("inferred", "ids that it needs are gone, and nothing shows that they were rolled back rather than pruned"), nil
 }
 
+// likelyHeld returns the ids whose absence a holder explains better than pruning.
+// For those, doubt is carried until they settle; for any other, it is a reload now.
+func (k *checker) likelyHeld(spans idset.Set) idset.Set {
+	inFlight := idset.Between(idset.MinID, k.c.Issued).Union(k.c.Doubt)
+	switch {
+	case k.r.Top == nil:
+		return inFlight
+	case !k.c.Top.Exists():
+		return inFlight.Union(idset.Above(idset.MinID).Minus(spans)) // nothing that it knows of is gone
+	}
+	return inFlight.Union(idset.Above(k.t.floor).Minus(spans))
+}
+
 // unrecorded returns the needed ids that could have been removed with no record.
 func (k *checker) unrecorded() idset.Set {
-	tampered := k.c.Ledger != 0 && k.r.Ledger != 0 && k.c.Ledger != k.r.Ledger
-	inDoubt := k.c.Reader == 0 // the anchor may have been delivered since, and be a late row
+	// Whoever goes round the triggers may not have gone lowest first either.
+	bypassed := k.c.Ledger != 0 && k.r.Ledger != 0 && (k.c.Ledger != k.r.Ledger || !k.c.Partitions.AllAmong(k.partitions))
 	switch {
 	case k.recorded():
 		return idset.Set{}
-	case k.anchor.Empty() || tampered || inDoubt:
+	case k.anchor.Empty() || bypassed:
 		return k.c.Needs()
 	}
 	return k.c.Needs().Through(k.anchor.Min())
 }
 
+// unwatched returns the ids that could have been pruned after the cursor was made
+// and before the session began.
+func (k *checker) unwatched() idset.Set {
+	if k.vouched {
+		return k.t.inherited.Intersect(k.c.Doubt)
+	}
+	return k.t.inherited
+}
+
 // watchedDie returns the absent ids that the session knows were never rows.
 func (k *checker) watchedDie() idset.Set {
 	t := k.t
-	dead := t.dead.Union(idset.Above(t.High).Through(t.clear).Minus(t.tainted))
-	if k.vouched {
-		return dead
-	}
-	return dead.Minus(t.inherited)
+	return t.dead.Union(idset.Above(t.High).Through(t.clear).Minus(t.tainted)).Minus(k.unwatched())
 }

@@ -49,6 +49,8 @@ type Feed struct {
 	// contact is when the database last answered on the reserved connection.
 	contact atomic.Pointer[time.Time]
 	events  atomic.Int64
+	// patience is the timeout of the reserved connection. Only the feed's goroutine uses it.
+	patience time.Duration
 
 	// Requests to the feed's goroutine, which signal rouses.
 	signal       chan struct{}
@@ -72,7 +74,7 @@ func New(ctx context.Context, opts Options) (*Feed, error) {
 		return nil, err
 	}
 	f := &Feed{
-		opts: opts, log: opts.Logger.With("feed", opts.Name), pool: pool,
+		opts: opts, log: opts.Logger.With("feed", opts.Name), pool: pool, patience: queryTimeout,
 		snapshots: make(chan struct{}, MaxSnapshots),
 		signal:    make(chan struct{}, 1),
 		inquiries: make(chan chan<- []tracker.Transaction),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/store"
 )
@@ -26,8 +27,8 @@ func (f *Feed) Rows(ctx context.Context, ids idset.Set) (events []store.Event, e
 		if err != nil || gone.Empty() {
 			return err
 		}
-		return &api.Error{Code: api.CodeSnapshotRequired, Reason: api.ReasonPruned,
-			Message: fmt.Sprintf("id %d is no longer in the table. Reload from /snapshot, or take cursor=now and then load your state", gone.Min())}
+		asked := cursor.Cursor{History: v.tail.history, Position: cursor.Position{High: gone.Min() - 1}}
+		return f.refuse(lostToPruning("rows", fmt.Sprintf("it needs id %d, which is no longer in the table", gone.Min())), v.tail, asked)
 	})
 	return events, err
 }

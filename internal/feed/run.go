@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// queryTimeout is when the reserved connection is given up as silent.
+	// queryTimeout is when the reserved connection is given up as silent. It doubles
+	// until the feed is served again, in case the query was merely slow.
 	queryTimeout = 5 * time.Second
+	longestQuery = 5 * time.Minute
 	// A feed that is not served tries again after retryLatest, or after
 	// retrySoonest if someone is asking for it.
 	retrySoonest = 25 * time.Millisecond
@@ -24,7 +26,7 @@ const (
 
 // errMoved ends a session whose ids may have come to mean something else. The next
 // session vouches for none of its cursors.
-var errMoved = errors.New("the table, its sequence or its generation has changed")
+var errMoved = errors.New("the table, its sequence or its setup has changed")
 
 // Start follows the table until stop is called, which returns once it has ended.
 // It must come before any call but Name.
@@ -99,12 +101,14 @@ func closeConn(ctx context.Context, conn *pgx.Conn) {
 
 // ask runs a query on the reserved connection, and notes that the database answered.
 func ask[T any](ctx context.Context, f *Feed, query func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	ctx, cancel := context.WithTimeout(ctx, f.patience)
 	defer cancel()
 	answer, err := query(ctx)
 	if err == nil {
 		now := time.Now()
 		f.contact.Store(&now)
+	} else if ctx.Err() != nil {
+		f.patience = min(2*f.patience, longestQuery)
 	}
 	return answer, err
 }

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
@@ -46,7 +47,7 @@ type Batch struct {
 	More   bool
 }
 
-// Read returns the next batch. Any error is an *api.Error, or ctx's.
+// Read returns the next batch. An error that is no *api.Error is worth a retry.
 func (f *Feed) Read(ctx context.Context, req Request) (Batch, error) {
 	if req.Pack && f.opts.Key == "" {
 		return Batch{}, api.Errorf(api.CodeBadRequest, "pack=true groups by a key, and feed %s has none; set its key in the config file", f.Name())
@@ -59,6 +60,9 @@ func (f *Feed) Read(ctx context.Context, req Request) (Batch, error) {
 	}
 	for fresh := expired == nil; ; fresh = false {
 		v, batch, news, err := f.attempt(ctx, req, fresh)
+		if errors.Is(err, errMoved) {
+			v, batch, news, err = f.attempt(ctx, req, true)
+		}
 		switch {
 		case err != nil:
 			return Batch{}, err
@@ -124,7 +128,7 @@ func (f *Feed) attempt(ctx context.Context, req Request, fresh bool) (v *view, b
 // due is known to be dead or is still buffered.
 func (f *Feed) fromMemory(t *tail, req Request) (Batch, bool) {
 	c := req.Cursor
-	if t.tainted.Overlaps(c.Needs().Intersect(idset.Above(c.Clear))) {
+	if !c.Doubt.Empty() || !t.taints(c).Empty() {
 		return Batch{}, false
 	}
 	due := t.due(c, req.Order)
@@ -137,6 +141,14 @@ func (f *Feed) fromMemory(t *tail, req Request) (Batch, bool) {
 		f.metrics.deliveryLag.Observe(time.Since(readAt).Seconds())
 	}
 	return t.batch(c, due, page), ok
+}
+
+// taints returns the ids that a cursor needs and that may have been truncated unread.
+func (t *tail) taints(c cursor.Cursor) idset.Set {
+	if t.tainted.Empty() {
+		return t.tainted
+	}
+	return t.tainted.Intersect(c.Needs()).Intersect(idset.Above(c.Clear))
 }
 
 // due returns the settled ids that a cursor has yet to pass.
@@ -158,29 +170,42 @@ func (t *tail) batch(c cursor.Cursor, due idset.Set, page store.Page) Batch {
 	c.Issued = max(c.Issued, c.High)
 	more := !t.complete || !passed.Equal(due)
 	switch {
-	case !more && c.Reader == t.reader && t.due(c, "").Empty():
+	case !more && c.Doubt.Empty() && t.due(c, "").Empty():
 		// It has all that the session knows of, so what holds for one holds for the other.
-		c.Issued, c.Clear, c.Ledger = max(c.Issued, t.issued), max(c.Clear, t.clear), t.table.Ledger
-		if c.Ahead = (cursor.Mark{}); c.Top.ID == t.marks.Top.ID && t.marks.Late.Exists() {
-			c.Late, c.LateIsNewer = t.marks.Late, t.marks.LateIsNewer
-		}
+		c.Issued, c.Clear, c.Partitions = max(c.Issued, t.issued), max(c.Clear, t.clear), t.partitions
+		c.Marks, c.Ahead = t.newerMarks(c.Marks, len(page.Events) == 0), cursor.Mark{}
 	case len(page.Events) > 0:
 		c.Ahead = t.marks.Newest()
 	}
 	return Batch{Events: page.Events, IDs: store.IDsOf(page.Events), Cursor: withoutSpentSince(c), More: more}
 }
 
+// newerMarks gives a caught-up cursor the session's marks, which follow the order of
+// commits and are kept current. A top row that was just read is more current still.
+func (t *tail) newerMarks(own cursor.Marks, idle bool) cursor.Marks {
+	if !own.Top.Exists() || own.Top.ID != t.marks.Top.ID {
+		return own
+	}
+	if idle {
+		own.Top = t.marks.Top
+	}
+	if t.marks.Late.Exists() {
+		own.Late, own.LateIsNewer = t.marks.Late, t.marks.LateIsNewer
+	}
+	return own
+}
+
 // cursorNow returns a cursor that holds exactly the events of a complete view.
 func (t *tail) cursorNow() cursor.Cursor {
-	c := t.newCursor(t.Position, t.snapshot, t.table.Ledger)
+	c := t.newCursor(t.Position, t.snapshot)
 	c.Marks, c.Clear = t.marks, t.clear
 	return withoutSpentSince(c)
 }
 
 // newCursor returns a cursor to which no pruning that since sees is a loss.
-func (t *tail) newCursor(p cursor.Position, since cursor.Snapshot, ledger uint64) cursor.Cursor {
+func (t *tail) newCursor(p cursor.Position, since cursor.Snapshot) cursor.Cursor {
 	return cursor.Cursor{
-		Position: p, History: t.history, Reader: t.reader, Ledger: ledger,
+		Position: p, History: t.history, Reader: t.reader, Ledger: t.table.Ledger, Partitions: t.partitions,
 		Issued: max(t.issued, p.High), Clear: t.table.Sequence.Min - 1,
 		Since: since, SinceThrough: t.prunedThrough,
 	}

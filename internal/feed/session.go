@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/tracker"
@@ -41,11 +42,11 @@ type session struct {
 	wholeAt time.Time
 	// paced is when the reads that commits caused so far are paid for.
 	paced time.Time
-	// searchFrom is where the lowest row is looked for; searched is when it was
-	// last looked for from the very bottom.
+	// searchFrom is where the lowest row is looked for.
 	searchFrom int64
-	searched   time.Time
-	empty      bool
+	// surveyAt is when a read next looks from the very bottom, and renews the marks.
+	surveyAt time.Time
+	empty    bool
 
 	answered  uint64
 	observed  []tracker.Observation
@@ -72,7 +73,7 @@ func (s *session) follow(ctx context.Context) error {
 }
 
 // explain asks the catalog why a step failed. It returns nil for a change to the
-// table's columns or setup, which the session can outlive.
+// table's columns, which the session can outlive.
 func (s *session) explain(ctx context.Context, failure error) error {
 	if s.conn.IsClosed() || errors.Is(failure, errMoved) {
 		return failure
@@ -177,15 +178,25 @@ func (s *session) reinspect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if old := s.table; table.OID != old.OID || table.Sequence.OID != old.Sequence.OID || table.Sequence.File != old.Sequence.File {
+	if !s.identity.Describes(table) || table.Sequence.OID != s.table.Sequence.OID {
 		return errMoved
 	}
-	if !table.SameReads(s.table) || table.Ledger != s.table.Ledger {
+	if !table.SameReads(s.table) {
 		s.readAt = time.Time{}
 	}
-	s.table = table
+	s.setTable(table)
 	s.feed.metrics.setOpen(&s.tail)
 	return nil
+}
+
+func (s *session) setTable(table *store.Table) {
+	var oids []uint32
+	if table.Partitioned && table.Ledger != 0 {
+		for _, r := range table.Relations {
+			oids = append(oids, r.OID)
+		}
+	}
+	s.table, s.partitions = table, cursor.PartitionsOf(oids)
 }
 
 // fence lists the holders of the sequence's lock.

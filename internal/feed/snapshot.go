@@ -13,6 +13,8 @@ import (
 // Limits on snapshots, each of which holds a connection and a transaction.
 const (
 	MaxSnapshots = 8
+	// snapshotQueueTime is how long one more waits for its turn.
+	snapshotQueueTime = 3 * time.Second
 	// StallTimeout is how long a reader may take no bytes before it is cut off.
 	StallTimeout    = 30 * time.Second
 	snapshotTimeout = time.Hour
@@ -32,7 +34,9 @@ func (f *Feed) Snapshot(ctx context.Context, w SnapshotWriter) (c cursor.Cursor,
 	select {
 	case f.snapshots <- struct{}{}:
 		defer func() { <-f.snapshots }()
-	default:
+	case <-ctx.Done():
+		return c, ctx.Err()
+	case <-time.After(snapshotQueueTime):
 		return c, api.Errorf(api.CodeUnavailable, "feed %s is already serving %d snapshots, its limit; retry shortly", f.Name(), MaxSnapshots)
 	}
 	v, err := f.refresh(ctx, true)
@@ -88,7 +92,7 @@ func cursorOf(ctx context.Context, r *store.Reading, t *tail) (cursor.Cursor, er
 	if err != nil {
 		return cursor.Cursor{}, err
 	}
-	c := t.newCursor(t.Advance(present), r.Snapshot, r.Ledger)
+	c := t.newCursor(t.Advance(present), r.Snapshot)
 	if len(c.Open.Ranges()) > cursor.MaxRanges {
 		return c, api.Errorf(api.CodeUnavailable, "too many ids are unsettled for a snapshot just now; retry shortly")
 	}

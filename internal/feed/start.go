@@ -52,7 +52,7 @@ func (f *Feed) newSession(ctx context.Context, l link, table *store.Table) (*ses
 		return nil, err
 	}
 	defer r.Close(ctx)
-	if r.TableOID != table.OID || r.SequenceFile != table.Sequence.File {
+	if !r.Describes(table) {
 		return nil, errMoved
 	}
 	if err := r.CheckSequence(); err != nil {
@@ -60,7 +60,8 @@ func (f *Feed) newSession(ctx context.Context, l link, table *store.Table) (*ses
 	}
 	now, first := time.Now(), table.Sequence.Min
 	s := &session{feed: f, link: l, timer: time.NewTimer(0), inspected: now, wholeAt: now, searchFrom: idset.MinID}
-	s.tail = tail{source: newSource(l, table, r.Identity), table: table, snapshot: r.Snapshot, prunedThrough: idset.MinID}
+	s.tail = tail{source: newSource(l, table, r.Identity), snapshot: r.Snapshot, prunedThrough: idset.MinID}
+	s.setTable(table)
 
 	last := first - 1
 	if r.Top != nil {

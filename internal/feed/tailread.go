@@ -18,6 +18,8 @@ const (
 	maxDeadRanges = 20_000
 	// overdue is how much later than the poll a read must be to count as a lapse in watching.
 	overdue = 2 * time.Second
+	// surveyRest is how many times its own length a survey is followed by none.
+	surveyRest = 200
 	// pauseGrace lets a crowd of gaps pass unreported if its holders are brief.
 	pauseGrace = time.Second
 )
@@ -55,7 +57,7 @@ func (s *session) readAndPublish(ctx context.Context) error {
 	if s.crowded() && time.Since(s.openSince) > pauseGrace {
 		state = s.paused()
 	}
-	s.answered = ticket
+	s.answered, s.feed.patience = ticket, queryTimeout
 	published := s.tail
 	s.feed.publish(state, &published, ticket)
 	s.feed.metrics.setOpen(&published)
@@ -69,13 +71,21 @@ func (s *session) read(ctx context.Context) error {
 	if crowded {
 		query.IDs = s.tracker.Decidable() // any other row could add a range
 	}
-	if now.Sub(s.searched) > inspectEvery {
-		query.Floor, s.searched = idset.MinID, now
+	survey := now.After(s.surveyAt)
+	if survey {
+		query.Floor = idset.MinID
+		if err := s.renewMarks(ctx); err != nil {
+			return err
+		}
 	}
 	s.feed.metrics.tailReads.Inc()
 	result, err := ask(ctx, s.feed, func(ctx context.Context) (store.Tail, error) { return store.ReadTail(ctx, s.conn, s.table, query) })
 	if err != nil {
 		return err
+	}
+	if survey {
+		// It walks all that pruning has left in the index, which an old snapshot can make long.
+		s.surveyAt = now.Add(max(inspectEvery, surveyRest*time.Since(now)))
 	}
 	if err := s.checkContinuity(result, needs, now); err != nil {
 		return err
@@ -106,6 +116,22 @@ func (s *session) read(ctx context.Context) error {
 		s.floor = max(s.High, s.clear) + 1
 	}
 	return nil
+}
+
+// renewMarks follows updates of the marked rows, so that cursors made here stay good elsewhere.
+func (s *session) renewMarks(ctx context.Context) error {
+	if !s.marks.Top.Exists() {
+		return nil
+	}
+	current, err := ask(ctx, s.feed, func(ctx context.Context) (map[int64]cursor.Mark, error) {
+		return store.Marks(ctx, s.conn, s.table, idset.Of(s.marks.Top.ID, s.marks.Late.ID))
+	})
+	for _, mark := range []*cursor.Mark{&s.marks.Top, &s.marks.Late} {
+		if now, ok := current[mark.ID]; ok && mark.Exists() {
+			*mark = now
+		}
+	}
+	return err
 }
 
 // checkContinuity ends the session if a read does not follow on from the one before.

@@ -58,6 +58,8 @@ type source struct {
 type tail struct {
 	*source
 	table *store.Table
+	// partitions is set if the table is partitioned and set up.
+	partitions cursor.Partitions
 	// Position is done with every id that is settled.
 	cursor.Position
 	marks cursor.Marks

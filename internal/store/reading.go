@@ -17,8 +17,6 @@ type Reading struct {
 	State
 	// Top is the highest row's id; nil if the table is empty.
 	Top *int64
-	// Ledger is Table.Ledger as of this snapshot.
-	Ledger uint64
 	// BackendAlive says that the backend given to Begin still runs on this server,
 	// which has therefore not restarted since that backend read anything.
 	BackendAlive bool
@@ -46,14 +44,10 @@ func Begin(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, other
 		return nil, fmt.Errorf("begin a read of %s: %w", t.Name, err)
 	}
 	r := &Reading{tx: tx, table: t}
-	var ledger int64
-	err = tx.QueryRow(ctx, t.sql.header, backend.PID, backend.Started).Scan(append(r.targets(), &r.Top, &ledger, &r.BackendAlive)...)
+	err = tx.QueryRow(ctx, t.sql.header, backend.PID, backend.Started).Scan(append(r.targets(), &r.Top, &r.BackendAlive)...)
 	if err != nil {
 		r.Close(ctx)
 		return nil, fmt.Errorf("read the state of %s: %w", t.Name, err)
-	}
-	if t.Ledger != 0 {
-		r.Ledger = uint64(ledger)
 	}
 	return r, nil
 }
@@ -119,6 +113,16 @@ func (r *Reading) AllPresent(ctx context.Context, ids idset.Set) (bool, error) {
 		return false, fmt.Errorf("count the rows of %s: %w", r.table.Name, err)
 	}
 	return rows == ids.Count(), nil
+}
+
+// Partitions returns the OIDs of the table and its partitions.
+func (r *Reading) Partitions(ctx context.Context) ([]uint32, error) {
+	rows, _ := r.tx.Query(ctx, tableTree+` SELECT oid FROM tree`, r.table.OID)
+	oids, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+	if err != nil {
+		return nil, fmt.Errorf("list the partitions of %s: %w", r.table.Name, err)
+	}
+	return oids, nil
 }
 
 // Pruned returns which of ids the prune records name, leaving out the records

@@ -53,23 +53,22 @@ func newStatements(t *Table, shape rowShape) statements {
 		pruned = pruneRecords(t, `xid >= pg_snapshot_xmin($6::text::pg_snapshot) AND NOT pg_visible_in_snapshot(xid, $6::text::pg_snapshot)`)
 	}
 	// The name resolves again whenever the table is dropped or renamed.
-	state := fmt.Sprintf(`%s::regclass::oid, coalesce(pg_relation_filenode(%d::oid), 0), %s, %s, %s`,
-		quoteLiteral(t.Name), t.Sequence.OID, generation, issued, snapshot)
+	state := fmt.Sprintf(`%s::regclass::oid, coalesce(pg_relation_filenode(%d::oid), 0), %s, %s, %s, %s`,
+		quoteLiteral(t.Name), t.Sequence.OID, generation, ledgerOf(fmt.Sprintf("%d::oid", t.OID)), issued, snapshot)
 
 	return statements{
 		events: events,
 		// One statement, so one snapshot. The state is the row with no id.
 		tail: fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text,
 				%[1]s, (SELECT t.%[2]s::int8 FROM %[3]s t WHERE t.%[2]s >= $5::int8 ORDER BY t.%[2]s LIMIT 1), %[4]s
-			UNION ALL SELECT *, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM (%[5]s) events`, state, t.ID, t.Name, pruned, events),
+			UNION ALL SELECT *, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM (%[5]s) events`, state, t.ID, t.Name, pruned, events),
 		present: fmt.Sprintf(`SELECT min(id), max(id) FROM (
 				SELECT id, id - row_number() OVER () AS island
 				FROM (SELECT id FROM %s, LATERAL (SELECT t.%s::int8 AS id %s) e LIMIT $3) ids
 			) numbered GROUP BY island`, eachRange, t.ID, firstInRange),
 		count: fmt.Sprintf(`SELECT coalesce(sum((SELECT count(*) %s)), 0)::int8 FROM %s`, inRange, eachRange),
-		header: fmt.Sprintf(`SELECT %[1]s, (SELECT max(t.%[2]s)::int8 FROM %[3]s t), %[4]s,
-				EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE backend_start = $2)`,
-			state, t.ID, t.Name, ledgerOf(fmt.Sprintf("%d::oid", t.OID))),
+		header: fmt.Sprintf(`SELECT %[1]s, (SELECT max(t.%[2]s)::int8 FROM %[3]s t),
+				EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE backend_start = $2)`, state, t.ID, t.Name),
 	}
 }
 

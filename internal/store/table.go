@@ -130,7 +130,6 @@ type foundRelation struct {
 	name, role                string
 	kind                      relationKind
 	standby, readable, hidden bool
-	hasSetupSchema            bool
 }
 
 func findRelation(ctx context.Context, conn querier, name string) (foundRelation, error) {
@@ -138,12 +137,11 @@ func findRelation(ctx context.Context, conn querier, name string) (foundRelation
 	err := conn.QueryRow(ctx, `
 		SELECT pg_is_in_recovery(), quote_ident(current_user), coalesce(c.oid, 0), coalesce(c.relkind::text, ''),
 		       coalesce(quote_ident(n.nspname) || '.' || quote_ident(c.relname), ''),
-		       coalesce(has_table_privilege(c.oid, 'SELECT'), false), coalesce(row_security_active(c.oid), false),
-		       EXISTS (SELECT FROM pg_class WHERE relname = 'version' AND relnamespace = to_regnamespace('gapless'))
+		       coalesce(has_table_privilege(c.oid, 'SELECT'), false), coalesce(row_security_active(c.oid), false)
 		FROM (SELECT to_regclass($1) AS oid) named
 		LEFT JOIN pg_class c ON c.oid = named.oid
 		LEFT JOIN pg_namespace n ON n.oid = c.relnamespace`, name).
-		Scan(&f.standby, &f.role, &f.oid, &f.kind, &f.name, &f.readable, &f.hidden, &f.hasSetupSchema)
+		Scan(&f.standby, &f.role, &f.oid, &f.kind, &f.name, &f.readable, &f.hidden)
 	switch state := sqlState(err); {
 	case state == stateNoPrivilege:
 		schema := name[:max(strings.LastIndexByte(name, '.'), 0)]
@@ -211,11 +209,11 @@ func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, ro
 	return nil
 }
 
+// tableTree lists the table $1 and all below it. Unlike pg_partition_tree, it takes no locks.
+const tableTree = `WITH RECURSIVE tree AS (SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)`
+
 func (t *Table) readRelations(ctx context.Context, conn *pgx.Conn, id column) error {
-	rows, _ := conn.Query(ctx, `
-		WITH RECURSIVE tree AS (
-			SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
-		)
+	rows, _ := conn.Query(ctx, tableTree+`
 		SELECT n.nspname, c.relname, c.oid, a.attnum, format('%I.%I', n.nspname, c.relname), c.relkind::text,
 		       c.relpersistence = 'p', coalesce(`+sequenceOfColumn+`, $3)
 		FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -249,23 +247,22 @@ const setupFormat = 1
 // ledgerOf hashes the catalog rows of the triggers that record pruning. To
 // disable a trigger and enable it again changes its row, and so the hash.
 func ledgerOf(table string) string {
-	return `(SELECT CASE WHEN count(*) = 2 THEN hashtextextended(string_agg(oid || ':' || xmin::text, ',' ORDER BY oid), 0) | 1 ELSE 0 END
+	return `(SELECT CASE WHEN count(*) = 2 THEN bit_xor(hashtextextended(oid || ':' || xmin::text, 0)) & 4294967295 | 1 ELSE 0 END
 		FROM pg_trigger WHERE tgrelid = ` + table + ` AND tgname IN ('gapless_deleted', 'gapless_truncated') AND tgenabled = 'A')`
 }
 
 func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRelation) error {
-	var ledger int64
 	// The control file's timeline lags after a promotion; a WAL file's name does not.
 	err := conn.QueryRow(ctx, `
 		SELECT (SELECT system_identifier FROM pg_control_system()),
 		       (SELECT oid FROM pg_database WHERE datname = current_database()),
 		       ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8, `+ledgerOf("$1"), t.OID).
-		Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &ledger)
+		Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &t.Ledger)
 	if sqlState(err) == stateNoPrivilege {
 		return refuse("run GRANT EXECUTE ON FUNCTION pg_control_system(), pg_current_wal_lsn(), pg_walfile_name(pg_lsn) TO "+found.role,
 			"role %s may not identify the cluster", found.role)
 	}
-	if err != nil || ledger == 0 || !found.hasSetupSchema {
+	if err != nil || t.Ledger == 0 {
 		return err
 	}
 	var version int
@@ -279,6 +276,5 @@ func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRela
 	case version > setupFormat:
 		return refuse("upgrade Gapless", "the gapless schema has version %d, and this Gapless reads up to %d", version, setupFormat)
 	}
-	t.Ledger = uint64(ledger)
 	return nil
 }

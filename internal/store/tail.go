@@ -18,6 +18,13 @@ type Identity struct {
 	SequenceFile uint32
 	// Generation is the counter that `gapless setup` keeps; 0 without it.
 	Generation int64
+	// Ledger is as in Table.
+	Ledger uint64
+}
+
+// Describes reports whether the table was inspected with this identity.
+func (i Identity) Describes(t *Table) bool {
+	return i.TableOID == t.OID && i.SequenceFile == t.Sequence.File && i.Ledger == t.Ledger
 }
 
 // State is what every read reports beside its rows.
@@ -31,7 +38,7 @@ type State struct {
 }
 
 func (s *State) targets() []any {
-	return []any{&s.TableOID, &s.SequenceFile, &s.Generation, &s.Issued, &s.Snapshot}
+	return []any{&s.TableOID, &s.SequenceFile, &s.Generation, &s.Ledger, &s.Issued, &s.Snapshot}
 }
 
 // Pruning is what prune records say.
@@ -101,6 +108,20 @@ func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail,
 	})
 	tail.Pruned = pruningOf(records)
 	return tail, err
+}
+
+// Marks returns the present fingerprints of the rows with these ids. It returns none
+// if one of them is too large to read in passing.
+func Marks(ctx context.Context, conn *pgx.Conn, t *Table, ids idset.Set) (map[int64]cursor.Mark, error) {
+	const sizeCap = 1 << 20
+	lo, hi := bounds(ids)
+	rows, _ := conn.Query(ctx, t.sql.events, lo, hi, ids.Count(), sizeCap)
+	page, _, err := scanPage(rows, int(ids.Count()), nil)
+	marks := make(map[int64]cursor.Mark, len(page.Events))
+	for _, e := range page.Events {
+		marks[e.ID] = e.Mark
+	}
+	return marks, err
 }
 
 // Holders lists the other transactions that may hold ids of the table: nextval
