@@ -16,8 +16,8 @@ type database struct {
 	rng       *rand.Rand
 	issued    int64
 	committed map[int64]bool
-	running []*writer
-	begun   TxnID
+	running   []*writer
+	begun     TxnID
 	// seen is what the proxy has observed and the tracker has not yet been told.
 	seen []Observation
 }

@@ -42,7 +42,7 @@ func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io
 			continue
 		}
 		failed = append(failed, feed.Name)
-		refusal, refused := errors.AsType[*store.Refusal](explainNoTable(err))
+		refusal, refused := errors.AsType[*store.RefusalError](explainNoTable(err))
 		if refused {
 			fmt.Fprintf(out, "%s: refused: %s\n  fix: %s\n", feed.Name, harmless(refusal.Problem), harmless(refusal.Fix))
 		} else {

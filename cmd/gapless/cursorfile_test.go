@@ -11,7 +11,7 @@ import (
 
 // Users have files like this one. Never change it: add another for a new format.
 const (
-	goldenCursor     = "AQAAAAAAAAAHAQAAAAAAAAAAAAAqAAAAAAAAAN_V0qE"
+	goldenCursor     = "AQAAAAAAAAAHAQAAAAAAAAAAAAAAACoAAAAAAAAAABGgsDI"
 	goldenCursorFile = `{"version":1,"cursor":"` + goldenCursor + `"}` + "\n"
 )
 

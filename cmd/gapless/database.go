@@ -40,7 +40,7 @@ func explainNoTable(err error) error {
 	if !errors.Is(err, store.ErrNoTable) {
 		return err
 	}
-	return &store.Refusal{
+	return &store.RefusalError{
 		Problem: err.Error(),
 		Fix:     `create it, check the database in --upstream, or write its name as SQL would: app.events, "Events"`,
 	}

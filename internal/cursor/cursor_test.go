@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -78,7 +79,7 @@ func TestAdvanceKeepsWhatWasSkipped(t *testing.T) {
 }
 
 func seal(body []byte) string {
-	return encoding.EncodeToString(binary.BigEndian.AppendUint32(body[:len(body):len(body)], crc32.ChecksumIEEE(body)))
+	return encoding.EncodeToString(binary.BigEndian.AppendUint32(slices.Clip(body), crc32.ChecksumIEEE(body)))
 }
 
 // FuzzParse gives each input a good checksum, which would otherwise stop them all.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"regexp"
+	"slices"
 
 	"github.com/gapless-feed/gapless/internal/idset"
 )
@@ -142,9 +143,8 @@ func (w *writer) open(p Position) {
 			w.number(run.width)
 		}
 	}
-	ranges, above := p.Open.Ranges(), p.High
-	for i := len(ranges) - 1; i >= 0; i-- {
-		r := ranges[i]
+	above := p.High
+	for _, r := range slices.Backward(p.Open.Ranges()) {
 		if next := (shape{uint64(above - r.Hi), uint64(r.Hi - r.Lo)}); next != run {
 			flush()
 			run, repeats = next, 0

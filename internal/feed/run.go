@@ -134,7 +134,7 @@ func (f *Feed) inspect(ctx context.Context, l link) (*store.Table, error) {
 }
 
 func conditionOf(err error) condition {
-	if refusal, ok := errors.AsType[*store.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*store.RefusalError](err); ok {
 		return condition{state: api.StateRefused, reason: refusal.Error()}
 	}
 	switch {

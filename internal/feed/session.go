@@ -239,7 +239,7 @@ func (s *session) observe(ctx context.Context) error {
 // and database as the reserved one: it went to the same address while that one
 // was open, or that one saw it there.
 func (s *session) trusts(other *tracker.Session) bool {
-	own := s.link.backend
+	own := s.backend
 	return own.Direct && !s.feed.opts.Pooled && other.Server == own.Address && other.Database == own.Database &&
 		(other.Dialed.After(s.opened) || slices.Contains(own.Neighbours, other.PID))
 }

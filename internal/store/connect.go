@@ -88,8 +88,9 @@ func connect(ctx context.Context, dsn string, settings map[string]string) (*pgx.
 		return nil, fmt.Errorf("%w; if this is a pooler, give PostgreSQL's own address in --direct", err)
 	case stateUndefinedObject:
 		return nil, fmt.Errorf("%w; Gapless needs PostgreSQL 14 or later", err)
+	default:
+		return conn, err
 	}
-	return conn, err
 }
 
 func parseDSN(dsn string, settings map[string]string) (*pgx.ConnConfig, error) {

@@ -10,16 +10,16 @@ import (
 // ErrNoTable means that a feed's table does not exist.
 var ErrNoTable = errors.New("the table does not exist")
 
-// Refusal says why a table cannot be a feed, and how to fix it.
-type Refusal struct {
+// RefusalError says why a table cannot be a feed, and how to fix it.
+type RefusalError struct {
 	Problem string
 	Fix     string
 }
 
-func (r *Refusal) Error() string { return r.Problem + "; " + r.Fix }
+func (r *RefusalError) Error() string { return r.Problem + "; " + r.Fix }
 
-func refuse(fix, problem string, args ...any) *Refusal {
-	return &Refusal{Problem: fmt.Sprintf(problem, args...), Fix: fix}
+func refuse(fix, problem string, args ...any) *RefusalError {
+	return &RefusalError{Problem: fmt.Sprintf(problem, args...), Fix: fix}
 }
 
 // errorState is a SQLSTATE.
