@@ -56,7 +56,8 @@ func (s *feedSet) set(ctx context.Context, configs []config.Feed) error {
 	next, retired := make([]runningFeed, len(configs)), slices.Clone(s.running)
 	for i, cfg := range configs {
 		if kept := slices.IndexFunc(retired, func(r runningFeed) bool { return reflect.DeepEqual(r.config, cfg) }); kept >= 0 {
-			next[i], retired = retired[kept], slices.Delete(retired, kept, kept+1)
+			next[i] = retired[kept]
+			retired = slices.Delete(retired, kept, kept+1)
 			continue
 		}
 		opts := s.template

@@ -70,12 +70,12 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	defer ports.close()
 
 	// Feeds and waits outlive ctx: draining transactions still need them.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	defer running.Wait()
+	defer ports.close()
 	defer stop()
 	defer s.feeds.stop()
 	if err := s.feeds.set(background, opts.Config.Feeds); err != nil {
