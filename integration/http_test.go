@@ -228,6 +228,34 @@ func TestSnapshotAndItsCursorAreOfOneInstant(t *testing.T) {
 	})
 }
 
+func TestSnapshotHoldsAnEventThatWasPrunedJustBeforeIt(t *testing.T) {
+	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+		s := prepare(newSite(t, eventsTable+`; CREATE TABLE total (n int)`))
+		s.serve("--poll", "1h", "--config", s.configFile("feeds:\n  - table: events\n    snapshot: [total]\n"))
+		s.insert(1)
+		s.follow(api.CursorNow)
+		late, locker, snapshot := s.holder(), s.db.Connect(t), make(chan reply, 1)
+		pgtest.Exec(t, locker, `BEGIN; LOCK total`)
+		go func() {
+			var r reply
+			for r.status != http.StatusOK && t.Context().Err() == nil { // a slow test outlasts the lock timeout
+				r, _ = request(t.Context(), http.MethodGet, s.URL()+eventsPath+"/snapshot", "")
+			}
+			snapshot <- r
+		}()
+		rig.Eventually(t, "the snapshot waits for its lock", func() bool {
+			return pgtest.Value[bool](t, locker, `SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'total'::regclass AND NOT granted
+				AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`)
+		})
+		s.insert(1)
+		s.follow(api.CursorNow)
+		s.exec(`DELETE FROM events`)
+		late("COMMIT") // the lowest row now hides that 3 was pruned
+		pgtest.Exec(t, locker, "COMMIT")
+		(&follower{site: s, cursor: decodeReply[api.SnapshotLine](t, <-snapshot, http.StatusOK).Cursor}).expect("")
+	})
+}
+
 func TestSnapshotsAreLimitedAndEndWithTheirReaders(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, eventsTable+`; CREATE VIEW endless AS SELECT repeat('x', 100000), generate_series(1, 1e9::int)`)
@@ -304,6 +332,11 @@ func TestHangupChangesFeedsAndCertificatesAndDropsNothing(t *testing.T) {
 	s.Signal(syscall.SIGHUP)
 	rig.Eventually(t, "the second settings hold", func() bool { return serves(second, "added") && !serves(second, "removed") })
 	pgtest.Connect(t, dsn(second))
+	s.Signal(syscall.SIGHUP) // with nothing changed
+	rig.Eventually(t, "it has reloaded again", func() bool { return strings.Count(s.Log(), "msg=reloaded") == 2 })
+	if !serves(second, "events") || !serves(second, "added") || strings.Count(s.Log(), `"feed is live" feed=events`) != 1 {
+		t.Error("a feed that stayed was disturbed")
+	}
 	pgtest.Exec(t, conn, "COMMIT")
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
@@ -16,8 +18,9 @@ const (
 	// snapshotQueueTime is how long one more waits for its turn.
 	snapshotQueueTime = 3 * time.Second
 	// StallTimeout is how long a reader may take no bytes before it is cut off.
-	StallTimeout    = 30 * time.Second
-	snapshotTimeout = time.Hour
+	StallTimeout     = 30 * time.Second
+	snapshotAttempts = 20
+	snapshotTimeout  = time.Hour
 )
 
 // SnapshotWriter takes the rows of a snapshot.
@@ -64,11 +67,8 @@ func (f *Feed) streamSnapshot(ctx context.Context, t *tail, w SnapshotWriter) (c
 	if err != nil {
 		return c, err
 	}
-	r, err := t.begin(ctx, conn, tables...)
+	r, c, err := f.takeSnapshot(ctx, conn, t, tables)
 	if err != nil {
-		return c, err
-	}
-	if c, err = cursorOf(ctx, r, t); err != nil {
 		return c, err
 	}
 	// No cursor that the session vouches for may be ahead of its view.
@@ -86,16 +86,38 @@ func (f *Feed) streamSnapshot(ctx context.Context, t *tail, w SnapshotWriter) (c
 	return c, nil
 }
 
-// cursorOf moves the tail's position past the rows that a later snapshot sees.
-func cursorOf(ctx context.Context, r *store.Reading, t *tail) (cursor.Cursor, error) {
-	present, err := r.Present(ctx, t.Needs(), idset.MaxID)
-	if err != nil {
-		return cursor.Cursor{}, err
+// takeSnapshot begins a reading, and finds the cursor that goes with it.
+//
+// A row that the tail has read meanwhile and the reading lacks either committed after
+// it or was pruned before it. With no prune records to say which, it tries again.
+func (f *Feed) takeSnapshot(ctx context.Context, conn *pgx.Conn, t *tail, tables []store.StateTable) (*store.Reading, cursor.Cursor, error) {
+	for range snapshotAttempts {
+		r, err := t.begin(ctx, conn, tables...)
+		if err != nil {
+			return nil, cursor.Cursor{}, err
+		}
+		latest := f.view.Load().tail
+		if latest.source != t.source {
+			return nil, cursor.Cursor{}, errMoved
+		}
+		present, err := r.Present(ctx, t.Needs(), idset.MaxID)
+		if err != nil {
+			return nil, cursor.Cursor{}, err
+		}
+		unexplained := t.Needs().Intersect(latest.Done()).Minus(latest.dead).Minus(present)
+		if (r.Ledger != 0 || unexplained.Empty()) && len(present.Ranges()) <= MaxOpenRanges {
+			c, err := cursorOf(ctx, r, t, present)
+			return r, c, err
+		}
+		r.Close(ctx)
+		t = f.view.Load().tail
 	}
-	c := t.newCursor(t.Advance(present), r.Snapshot)
-	if len(c.Open.Ranges()) > cursor.MaxRanges {
-		return c, api.Errorf(api.CodeUnavailable, "too many ids are unsettled for a snapshot just now; retry shortly")
-	}
+	return nil, cursor.Cursor{}, api.Errorf(api.CodeUnavailable, "the feed is too far behind the table for a snapshot just now; retry shortly")
+}
+
+// cursorOf moves the tail's position past the rows that are present in a later snapshot.
+func cursorOf(ctx context.Context, r *store.Reading, t *tail, present idset.Set) (c cursor.Cursor, err error) {
+	c = t.newCursor(t.Advance(present), r.Snapshot)
 	c.Marks, c.Clear = t.marks, t.clear
 	for _, ids := range []idset.Set{present.Intersect(t.Open), present.Minus(t.Open)} {
 		if ids.Empty() {
