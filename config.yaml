@@ -12,7 +12,7 @@
 upstream: postgres://postgres@127.0.0.1:5432/postgres
 
 # Where the sidecar's own reads go when the upstream is a pooler.
-# direct: postgres://gapless@db.internal:5432/shop
+# direct: postgres://gapless_reader@db.internal:5432/shop
 
 # The event tables, written as in SQL. A name that needs double quotes needs
 # single ones around them: '"Events"'.

@@ -10,7 +10,7 @@ metadata:
   name: shop-gapless
 data:
   config.yaml: |
-    upstream: postgres://gapless@postgres:5432/shop
+    upstream: postgres://gapless_reader@postgres:5432/shop
     # Only this pod's containers reach the proxy.
     listen: 127.0.0.1:6432
     # The kubelet probes the pod's address, so HTTP listens there, with a token.
