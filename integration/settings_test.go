@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"os"
@@ -9,7 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/pgtest"
 	"github.com/gapless-feed/gapless/internal/rig"
 )
@@ -100,5 +103,27 @@ func TestSecondSignalCutsTheDrainShort(t *testing.T) {
 	sidecar.Signal(syscall.SIGINT)
 	if status := sidecar.Process().Status(); status != 1 {
 		t.Errorf("exit status = %d, want 1", status)
+	}
+}
+
+// A busy event loop relies on the runtime's signal to give up its processor.
+func TestSettingsThatTurnPreemptionOffDoNotHangTheSidecar(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable)
+	s.Sidecar = rig.ServeCommand(t, rig.Command{
+		Args: []string{"--upstream", s.db.DSN(), "--feed", "events"},
+		Env:  []string{"GODEBUG=asyncpreemptoff=1", "GOMAXPROCS=2", "GOGC=1"},
+	})
+	s.awaitState(api.StateLive)
+	s.insert(5000)
+	conn := s.proxied("busy")
+	for range 10 {
+		for range 100 {
+			pgtest.Exec(t, conn, ";")
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		_, err := request(ctx, http.MethodGet, s.URL()+"/v1/feeds/events/snapshot", "") // collects garbage
+		cancel()
+		pgtest.Must(t, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -47,6 +48,7 @@ func serve(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	addSpareProcessor()
 	r := &reloader{cmd: cmd, reloads: make(chan config.Config)}
 	r.level.Set(cfg.LogLevel)
 	r.logger = newLogger(cmd.ErrOrStderr(), cfg.LogFormat, &r.level)
@@ -55,6 +57,15 @@ func serve(cmd *cobra.Command) error {
 	defer cancel()
 	go r.run(ctx, hangups)
 	return sidecar.Run(ctx, sidecar.Options{Config: cfg, Reloads: r.reloads, Logger: r.logger, Version: buildVersion()})
+}
+
+// addSpareProcessor lets two cores run two event loops. A busy loop keeps one of
+// the runtime's processors even while it waits, and the feeds need one too.
+func addSpareProcessor() {
+	const cores = 2
+	if runtime.GOOS == "linux" && os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) == cores {
+		runtime.GOMAXPROCS(cores + 1)
+	}
 }
 
 func newLogger(out io.Writer, format config.LogFormat, level slog.Leveler) *slog.Logger {

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,7 @@ type end struct {
 // transfer is recv or send. They skip the file layer that read and write go
 // through, and as they cannot block, the Go scheduler need not hear of them.
 func (e *end) transfer(call uintptr, buffer []byte, flags uintptr) (n int, failed bool) {
-	moved, _, errno := unix.RawSyscall6(call, uintptr(e.fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)), flags, 0, 0)
+	moved, _, errno := syscall.RawSyscall6(call, uintptr(e.fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)), flags, 0, 0)
 	if errno != 0 {
 		return 0, errno != unix.EAGAIN && errno != unix.EINTR
 	}

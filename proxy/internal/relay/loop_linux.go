@@ -51,6 +51,7 @@ func startLoop() (*loop, error) {
 
 func (l *loop) run() {
 	defer close(l.done)
+	defer l.pin(false) // or the thread would end with the goroutine
 	for {
 		rung := false
 		for _, event := range l.wait() {

@@ -36,11 +36,11 @@ func (ls *Loops) Start(link Link) Relay {
 	return l.adopt(client, server, link)
 }
 
-// pick returns the loops in turn. Half of the processors are left to the feeds.
+// pick returns the loops in turn. Half of the processors, rounded down, are left to the feeds.
 func (ls *Loops) pick() *loop {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if !ls.closed && len(ls.loops) < max(1, runtime.GOMAXPROCS(0)/2) {
+	if !ls.closed && len(ls.loops) < (runtime.GOMAXPROCS(0)+1)/2 {
 		if l, err := startLoop(); err == nil {
 			ls.loops = append(ls.loops, l)
 		}

@@ -1,7 +1,10 @@
 package relay
 
 import (
+	"os"
 	"runtime"
+	"strings"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -10,30 +13,52 @@ import (
 
 const (
 	// A loop is busy while its waits are shorter than this.
-	busyWait = time.Millisecond
-	// maxBusyWaitMillis bounds how long a loop that was busy keeps its processor.
-	maxBusyWaitMillis = 10
+	busyWait  = time.Millisecond
+	noTimeout = ^uintptr(0)
 )
+
+// preemptible says that the runtime interrupts a goroutine that runs long, with a signal.
+var preemptible = !strings.Contains(os.Getenv("GODEBUG"), "asyncpreemptoff")
 
 // waiter waits for an epoll set.
 //
 // When a goroutine blocks in a system call, the Go runtime takes its processor
 // away, wakes another thread to look for work, and keeps its monitor thread
 // polling every 20 µs. That costs more than relaying a message does. So a busy
-// loop waits without telling the runtime, which can still interrupt it with a
-// signal, as it does for any goroutine that runs long.
+// loop waits without telling the runtime. It sets no timeout, which would arm a
+// kernel timer for each message: the runtime's signal ends a wait that runs long.
 type waiter struct {
 	epoll  int
 	events [128]unix.EpollEvent
 	busy   bool
+	// pinned keeps a busy loop on one thread, which the kernel has placed well.
+	pinned bool
 	// shared: there is another processor for the other goroutines.
-	shared  bool
-	checked time.Time
+	shared           bool
+	checked, yielded time.Time
 }
 
-// yield makes the next wait give up the processor, since a goroutine that the
-// loop has just woken is queued on it.
-func (w *waiter) yield() { w.busy = false }
+// yield gives up the processor, since a goroutine that the loop has just woken is
+// queued on it: at once if that is rare, and otherwise with the next wait.
+func (w *waiter) yield() {
+	now := time.Now()
+	rare := now.Sub(w.yielded) > busyWait
+	w.busy, w.yielded = false, now
+	if rare {
+		w.pin(false)
+		runtime.Gosched()
+	}
+}
+
+func (w *waiter) pin(pinned bool) {
+	switch {
+	case pinned && !w.pinned:
+		runtime.LockOSThread()
+	case !pinned && w.pinned:
+		runtime.UnlockOSThread()
+	}
+	w.pinned = pinned
+}
 
 // wait returns events that are valid until the next call; none if interrupted.
 func (w *waiter) wait() []unix.EpollEvent {
@@ -42,9 +67,9 @@ func (w *waiter) wait() []unix.EpollEvent {
 		w.shared, w.checked, began = runtime.GOMAXPROCS(0) > 1, time.Now(), 0
 	}
 	var n int
-	if w.busy && w.shared {
-		count, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.epoll),
-			uintptr(unsafe.Pointer(&w.events[0])), uintptr(len(w.events)), maxBusyWaitMillis, 0, 0)
+	if w.pin(w.busy && w.shared && preemptible); w.pinned {
+		count, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.epoll),
+			uintptr(unsafe.Pointer(&w.events[0])), uintptr(len(w.events)), noTimeout, 0, 0)
 		if errno == 0 {
 			n = int(count)
 		}
