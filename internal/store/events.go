@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/jackc/pgx/v5"
@@ -18,6 +19,8 @@ const (
 	smallRowBytes = 4 << 10
 	// blockBytes is the most that is allocated at once for small rows.
 	blockBytes = 128 << 10
+	// A page that reaches longPage rows is likely to fill, and gets all its room at once.
+	longPage = 1024
 )
 
 // Event is one row. Its bytes never change.
@@ -108,6 +111,9 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, 
 		mark := cursor.Mark{ID: int64(binary.BigEndian.Uint64(id)), Xmin: binary.BigEndian.Uint32(xmin), Hash: xxhash.Sum64(fingerprint) | 1}
 		if n := len(page.Events); n > 0 && page.Events[n-1].ID >= mark.ID {
 			return Page{}, 0, refuse("remove one of them, and let the sequence choose every id", "two rows have id %d", mark.ID)
+		}
+		if len(page.Events) == longPage {
+			page.Events = slices.Grow(page.Events, limit-longPage)
 		}
 		page.Events = append(page.Events, Event{Mark: mark, Row: block.keep(row), Key: block.keep(key)})
 	}
