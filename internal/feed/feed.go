@@ -54,7 +54,7 @@ type Feed struct {
 
 	// Requests to the feed's goroutine, which signal rouses.
 	signal       chan struct{}
-	woken        atomic.Bool
+	wakes        atomic.Int64
 	tickets      atomic.Uint64
 	observations observationQueue
 	inquiries    chan chan<- []tracker.Transaction
@@ -102,7 +102,7 @@ func (f *Feed) Key() string {
 
 // Wake has the tail read soon. It never blocks.
 func (f *Feed) Wake() {
-	if !f.woken.Load() && !f.woken.Swap(true) {
+	if f.wakes.Add(1) == 1 {
 		f.rouse()
 	}
 }

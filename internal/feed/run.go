@@ -154,7 +154,7 @@ func (f *Feed) pause(ctx context.Context) {
 	case <-time.After(retrySoonest):
 	case <-ctx.Done():
 	}
-	f.woken.Store(false)
+	f.wakes.Store(0)
 	select {
 	case <-f.signal:
 	case <-latest.C:

@@ -25,6 +25,9 @@ const (
 	// more than wakeBurst. Then they share reads, and leave the processor to the writers.
 	wakeInterval = 4 * time.Millisecond
 	wakeBurst    = 16 * wakeInterval
+	// A read that heavyWakes wakes share shows a heavy load, and earns a longer rest.
+	heavyWakes    = 16
+	heavyInterval = 10 * time.Millisecond
 )
 
 // session follows one table over one unbroken connection. Only the feed's
@@ -125,10 +128,22 @@ func (s *session) nextRead() time.Time {
 		return s.readAt.Add(fenceLatest)
 	case !s.complete:
 		return time.Time{}
-	case s.feed.woken.Load() && s.paced.Add(-wakeBurst).Before(poll):
+	case s.feed.wakes.Load() > 0 && s.paced.Add(-wakeBurst).Before(poll):
 		return s.paced.Add(-wakeBurst)
 	}
 	return poll
+}
+
+// pace charges for a read that so many wakes caused.
+func (s *session) pace(wakes int64) {
+	if now := time.Now(); s.paced.Before(now) {
+		s.paced = now
+	}
+	rest := wakeInterval
+	if wakes >= heavyWakes {
+		rest = heavyInterval
+	}
+	s.paced = s.paced.Add(rest)
 }
 
 // nextFence returns when the locks are next listed, if anything waits for that.

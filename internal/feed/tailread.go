@@ -28,11 +28,8 @@ const (
 func (s *session) readAndPublish(ctx context.Context) error {
 	// Requests are taken before observations, and those before the snapshot.
 	ticket := s.feed.tickets.Load()
-	if s.feed.woken.Swap(false) && ticket == s.answered {
-		if now := time.Now(); s.paced.Before(now) {
-			s.paced = now
-		}
-		s.paced = s.paced.Add(wakeInterval)
+	if wakes := s.feed.wakes.Swap(0); wakes > 0 && ticket == s.answered {
+		s.pace(wakes)
 	}
 	if err := s.observe(ctx); err != nil {
 		return err
