@@ -11,7 +11,10 @@ import (
 const (
 	manySubscribers = 1_000
 	// fanOutPace leaves a small machine the time to serve every subscriber.
-	fanOutPace = 200 * time.Millisecond
+	fanOutPace = 300 * time.Millisecond
+	// The sidecar rereads its newest row with the first commit after each second, which at this
+	// pace is every fourth. Whole cycles, after one to settle, count the same in every trial.
+	fanOutCycle = 4
 )
 
 // crowd is the subscribers of one pipeline.
@@ -54,15 +57,16 @@ func (c crowd) awaitThrough(ctx context.Context, id int64) error {
 	return nil
 }
 
-// fanOut counts the sidecar's statements while the same commits go out, at the
-// same pace, to one subscriber and to many.
+// fanOut counts the sidecar's reads of rows while the same commits go out, at the
+// same pace, to one subscriber and to many. The poll is off, since it would add
+// a read more or less by chance.
 func fanOut(ctx context.Context, l *lab) ([]row, error) {
 	counting := route{start: func(ctx context.Context, db *database) (*relay, error) {
 		if err := db.exec(ctx, "CREATE EXTENSION pg_stat_statements"); err != nil {
 			return nil, err
 		}
 		// The later --upstream wins. Its parameters apply to the sidecar's own sessions only.
-		return startSidecar(ctx, db, "--upstream", db.dsn()+"&pg_stat_statements.track=top")
+		return startSidecar(ctx, db, "--poll", "1h", "--upstream", db.dsn()+"&pg_stat_statements.track=top")
 	}}
 	serving := func(name string, size int) contender {
 		d := design{name: name, route: counting, read: sidecarFeed.read}
@@ -73,7 +77,7 @@ func fanOut(ctx context.Context, l *lab) ([]row, error) {
 			if err != nil {
 				return nil, err
 			}
-			return all.countReads(ctx, p, int(l.duration()/fanOutPace))
+			return all.countReads(ctx, p)
 		})
 	}
 	size := l.scaled(manySubscribers)
@@ -82,21 +86,30 @@ func fanOut(ctx context.Context, l *lab) ([]row, error) {
 	return r.versus("Database reads for "+many.name, statements, many.name, one.name, atMost(1)), err
 }
 
-func (c crowd) countReads(ctx context.Context, p *pipeline, commits int) (sample, error) {
-	err := p.db.exec(ctx, "SELECT pg_stat_statements_reset()")
+// paced commits so many events, and waits for all to hold them.
+func (c crowd) paced(ctx context.Context, p *pipeline, commits int) (err error) {
 	var last int64
-	for tick := time.Tick(fanOutPace); err == nil && commits > 0; commits-- {
-		last, _, err = p.commit(ctx)
+	for tick := time.Tick(fanOutPace); commits > 0; commits-- {
+		if last, _, err = p.commit(ctx); err != nil {
+			return err
+		}
 		<-tick
 	}
-	if err == nil {
-		err = c.awaitThrough(ctx, last)
+	return c.awaitThrough(ctx, last)
+}
+
+func (c crowd) countReads(ctx context.Context, p *pipeline) (sample, error) {
+	if err := c.paced(ctx, p, fanOutCycle); err != nil {
+		return nil, err
 	}
-	if err != nil {
+	if err := p.db.exec(ctx, "SELECT pg_stat_statements_reset()"); err != nil {
+		return nil, err
+	}
+	if err := c.paced(ctx, p, 2*fanOutCycle); err != nil {
 		return nil, err
 	}
 	var calls float64
-	err = p.db.conn.QueryRow(ctx, "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements").Scan(&calls)
+	err := p.db.conn.QueryRow(ctx, "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE query LIKE '%to_jsonb%'").Scan(&calls)
 	if err == nil && calls == 0 {
 		err = errors.New("pg_stat_statements counted none of the sidecar's statements")
 	}
