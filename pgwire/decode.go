@@ -78,9 +78,6 @@ type Formats struct {
 
 const everyColumn = 255
 
-// TextFormats is a result that is all text.
-func TextFormats() Formats { return Formats{known: everyColumn} }
-
 // Binary reports whether a column is binary, if that is known.
 func (f Formats) Binary(column int) (binary, known bool) {
 	if f.known == everyColumn {

@@ -14,8 +14,8 @@ import (
 // HeaderSize is the size of a message's type and length.
 const HeaderSize = 5
 
-// MaxKept is how much of one message a Framer shows. The rest streams past.
-const MaxKept = 1 << 20
+// maxKept is how much of one message a Framer shows. The rest streams past.
+const maxKept = 1 << 20
 
 // Message is a message's header and as much of its body as was kept.
 type Message []byte
@@ -61,7 +61,7 @@ func (f *Framer) Type(src []byte) byte {
 // call to Next or Rest, and while src is.
 func (f *Framer) Next(src []byte, keep bool) (msg Message, n int, done bool) {
 	if f.kept == nil && len(src) >= HeaderSize {
-		if size := int64(binary.BigEndian.Uint32(src[1:])) + 1; size >= HeaderSize && size <= int64(min(len(src), MaxKept)) {
+		if size := int64(binary.BigEndian.Uint32(src[1:])) + 1; size >= HeaderSize && size <= int64(min(len(src), maxKept)) {
 			return src[:size], int(size), true
 		}
 	}
@@ -101,7 +101,7 @@ func (f *Framer) begin(keep bool) {
 	f.kept, _ = keptPool.Get().(*[]byte)
 	f.limit = HeaderSize
 	if keep {
-		f.limit = MaxKept
+		f.limit = maxKept
 	}
 }
 

@@ -37,8 +37,8 @@ func TestStartupParameters(t *testing.T) {
 	if err != nil || read.Database() != "app" || !read.Replication() || packet("replication", "Off").Replication() || packet().Replication() {
 		t.Errorf("read %q, %v", read, err)
 	}
-	full := packet("padding", strings.Repeat("x", MaxStartupSize-30))
-	if len(full) < MaxStartupSize-10 || !bytes.Equal(full.With("gapless.notices", "on"), full) {
+	full := packet("padding", strings.Repeat("x", maxStartupSize-30))
+	if len(full) < maxStartupSize-10 || !bytes.Equal(full.With("gapless.notices", "on"), full) {
 		t.Errorf("a packet of %d bytes grew past what the server takes", len(full))
 	}
 	if _, err := ReadStartup(strings.NewReader("GET / HTTP/1.1")); !errors.Is(err, ErrStartupSize) {
@@ -47,8 +47,8 @@ func TestStartupParameters(t *testing.T) {
 }
 
 func TestFramerKeepsOnlyTheStartOfABigMessage(t *testing.T) {
-	stream := appendMessage(nil, &pgproto3.CopyData{Data: make([]byte, 3*MaxKept)})
-	for keep, want := range map[bool]int{true: MaxKept, false: HeaderSize} {
+	stream := appendMessage(nil, &pgproto3.CopyData{Data: make([]byte, 3*maxKept)})
+	for keep, want := range map[bool]int{true: maxKept, false: HeaderSize} {
 		var f Framer
 		msg, n, done := f.Next(slices.Concat(stream, stream), keep)
 		if len(msg) != want || n != len(stream) || !done || !f.AtBoundary() {

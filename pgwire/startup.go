@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// MaxStartupSize is PostgreSQL's own limit on a start-up packet.
-const MaxStartupSize = 10_000
+// maxStartupSize is PostgreSQL's own limit on a start-up packet.
+const maxStartupSize = 10_000
 
 // ErrStartupSize is the error for a packet that is too short or too long.
 var ErrStartupSize = errors.New("invalid length of startup packet")
@@ -41,8 +41,8 @@ func ReadStartup(r io.Reader) (Startup, error) {
 		return nil, err
 	}
 	size := binary.BigEndian.Uint32(length[:])
-	if size < startupHeaderSize || size > MaxStartupSize+4 {
-		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrStartupSize, size, MaxStartupSize)
+	if size < startupHeaderSize || size > maxStartupSize+4 {
+		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrStartupSize, size, maxStartupSize)
 	}
 	packet := make(Startup, size)
 	_, err := io.ReadFull(r, packet[copy(packet, length[:]):])
@@ -143,7 +143,7 @@ func splitOptions(options string) (words []string) {
 // would refuse it then.
 func (s Startup) With(name, value string) Startup {
 	longer := slices.Concat(s[:len(s)-1], Startup(name+"\x00"+value+"\x00\x00"))
-	if !s.hasParameters() || len(longer) > MaxStartupSize {
+	if !s.hasParameters() || len(longer) > maxStartupSize {
 		return s
 	}
 	binary.BigEndian.PutUint32(longer, uint32(len(longer)))

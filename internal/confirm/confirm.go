@@ -19,8 +19,8 @@ import (
 	"github.com/gapless-feed/gapless/internal/cursor"
 )
 
-// MaxSubscribers is the most named subscribers that one sidecar serves.
-const MaxSubscribers = 10_000
+// maxSubscribers is the most named subscribers that one sidecar serves.
+const maxSubscribers = 10_000
 
 // Feed is what a Hub needs of a feed. Values must be comparable. All methods but
 // Barrier are called under the Hub's lock: they must not block or call the Hub.

@@ -319,16 +319,16 @@ func TestSubscribersAreLimitedAndForgotten(t *testing.T) {
 		_, err := a.renew(w.now, a, seat{table, Member{Name: fmt.Sprint(i)}}, at(0))
 		return err
 	}
-	for i := range MaxSubscribers {
+	for i := range maxSubscribers {
 		if err := renew(i); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if renew(MaxSubscribers) == nil || renew(0) != nil {
+	if renew(maxSubscribers) == nil || renew(0) != nil {
 		t.Fatal("want only a new subscriber refused")
 	}
 	w.pass(lease + time.Second)
-	if err := renew(MaxSubscribers); err != nil {
+	if err := renew(maxSubscribers); err != nil {
 		t.Fatal(err)
 	}
 	w.pass(lease + subscriberMemory + time.Second)

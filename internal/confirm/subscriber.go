@@ -95,9 +95,9 @@ func (sub *subscriber) acknowledge(now time.Time, ack cursor.Cursor, lease time.
 func (n *node) renew(now time.Time, feed Feed, st seat, ack cursor.Cursor) (*subscriber, error) {
 	sub := n.subscribers[st]
 	if sub == nil {
-		if len(n.subscribers) >= MaxSubscribers && !n.evict(now) {
+		if len(n.subscribers) >= maxSubscribers && !n.evict(now) {
 			return nil, api.Errorf(api.CodeUnavailable,
-				"this sidecar has reached its limit of %d named subscribers; use another sidecar, or subscribe with no name", MaxSubscribers)
+				"this sidecar has reached its limit of %d named subscribers; use another sidecar, or subscribe with no name", maxSubscribers)
 		}
 		sub = &subscriber{feed: feed}
 		n.subscribers[st] = sub

@@ -20,7 +20,7 @@ const version = 1
 // Limits on a cursor. A feed pauses long before its cursors reach them.
 const (
 	MaxTextBytes = 1 << 20
-	MaxRanges    = 100_000
+	maxRanges    = 100_000
 )
 
 var (
@@ -214,7 +214,7 @@ func (r *reader) open(above int64) idset.Set {
 		for range repeats {
 			hi := above - int64(distance)
 			lo := hi - int64(width)
-			if count++; count > MaxRanges || hi >= above || lo > hi {
+			if count++; count > maxRanges || hi >= above || lo > hi {
 				r.fail()
 				return idset.Set{}
 			}

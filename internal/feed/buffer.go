@@ -39,7 +39,7 @@ func (b *buffer) add(events []store.Event, ids idset.Set, readAt time.Time) {
 	for i := range events {
 		c.bytes += events[i].Size()
 	}
-	if b.bytes+c.bytes > bufferBytes || len(b.chunks) >= bufferChunks || len(b.ids.Ranges()) > MaxOpenRanges {
+	if b.bytes+c.bytes > bufferBytes || len(b.chunks) >= bufferChunks || len(b.ids.Ranges()) > maxOpenRanges {
 		// Dropping half at a time keeps the rebuilding rare.
 		keep := len(b.chunks)
 		for bytes := c.bytes; keep > len(b.chunks)/2 && bytes+b.chunks[keep-1].bytes <= bufferBytes/2; keep-- {

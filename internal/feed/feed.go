@@ -18,8 +18,8 @@ import (
 	"github.com/gapless-feed/gapless/tracker"
 )
 
-// MaxOpenRanges is where a feed pauses rather than let cursors grow further.
-const MaxOpenRanges = 20_000
+// maxOpenRanges is where a feed pauses rather than let cursors grow further.
+const maxOpenRanges = 20_000
 
 // Options configure a Feed. All are required.
 type Options struct {

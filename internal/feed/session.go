@@ -285,7 +285,7 @@ func (s *session) checkReuse(ctx context.Context, ids idset.Set) error {
 }
 
 // crowded reports whether the open ranges have reached their limit.
-func (s *session) crowded() bool { return len(s.tracker.Open().Ranges()) > MaxOpenRanges }
+func (s *session) crowded() bool { return len(s.tracker.Open().Ranges()) > maxOpenRanges }
 
 func (s *session) paused() condition {
 	holder, _ := s.tracker.Blocker()
@@ -294,5 +294,5 @@ func (s *session) paused() condition {
 		who = "a prepared transaction (see pg_prepared_xacts)"
 	}
 	return condition{state: api.StatePaused, reason: fmt.Sprintf(
-		"more than %d ranges of ids cannot be settled while %s stays open; end that transaction and the feed goes on, with nothing lost", MaxOpenRanges, who)}
+		"more than %d ranges of ids cannot be settled while %s stays open; end that transaction and the feed goes on, with nothing lost", maxOpenRanges, who)}
 }

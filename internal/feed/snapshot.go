@@ -105,7 +105,7 @@ func (f *Feed) takeSnapshot(ctx context.Context, conn *pgx.Conn, t *tail, tables
 			return nil, cursor.Cursor{}, err
 		}
 		unexplained := t.Needs().Intersect(latest.Done()).Minus(latest.dead).Minus(present)
-		if (r.Ledger != 0 || unexplained.Empty()) && len(present.Ranges()) <= MaxOpenRanges {
+		if (r.Ledger != 0 || unexplained.Empty()) && len(present.Ranges()) <= maxOpenRanges {
 			c, err := cursorOf(ctx, r, t, present)
 			return r, c, err
 		}

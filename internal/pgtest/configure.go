@@ -14,7 +14,7 @@ import (
 )
 
 func (s *Server) initdb() error {
-	args := []string{"--pgdata", s.DataDir(), "--username", Superuser, "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"}
+	args := []string{"--pgdata", s.dataDir(), "--username", Superuser, "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"}
 	if s.opts.Password != "" {
 		if err := s.writeFile(s.dir.Path("password"), s.opts.Password); err != nil {
 			return err
@@ -49,7 +49,7 @@ func (s *Server) configure() error {
 	}
 	var err error
 	for name, text := range files {
-		err = errors.Join(err, s.writeFile(filepath.Join(s.DataDir(), name), text))
+		err = errors.Join(err, s.writeFile(filepath.Join(s.dataDir(), name), text))
 	}
 	return err
 }

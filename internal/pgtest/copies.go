@@ -24,10 +24,10 @@ func (b Backup) Remove() error { return os.RemoveAll(b.dir) }
 // Restore crashes the server if it runs, and starts it on the same port from a
 // copy of backup. The timeline stays the backup's.
 func (s *Server) Restore(backup Backup) error {
-	if err := errors.Join(s.Crash(), os.RemoveAll(s.DataDir())); err != nil {
+	if err := errors.Join(s.Crash(), os.RemoveAll(s.dataDir())); err != nil {
 		return err
 	}
-	if err := s.run("cp", "-Rp", backup.dir, s.DataDir()); err != nil {
+	if err := s.run("cp", "-Rp", backup.dir, s.dataDir()); err != nil {
 		return err
 	}
 	if err := s.configure(); err != nil {
@@ -40,7 +40,7 @@ func (s *Server) Restore(backup Backup) error {
 // caller closes it.
 func (s *Server) Standby() (*Server, error) {
 	return create(s.opts, func(standby *Server) error {
-		return s.baseBackup(standby.DataDir(), "--write-recovery-conf")
+		return s.baseBackup(standby.dataDir(), "--write-recovery-conf")
 	})
 }
 

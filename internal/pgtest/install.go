@@ -18,9 +18,9 @@ import (
 	embedded "github.com/fergusstrange/embedded-postgres/v2"
 )
 
-// BinEnv names the variable that picks an installation: the folder that holds
+// binEnv names the variable that picks an installation: the folder that holds
 // initdb and postgres.
-const BinEnv = "GAPLESS_TEST_PG_BIN"
+const binEnv = "GAPLESS_TEST_PG_BIN"
 
 var packagedBinDirs = []string{
 	"/usr/lib/postgresql/*/bin",
@@ -33,9 +33,9 @@ var packagedBinDirs = []string{
 }
 
 var binDir = sync.OnceValues(func() (string, error) {
-	if dir := os.Getenv(BinEnv); dir != "" {
+	if dir := os.Getenv(binEnv); dir != "" {
 		if !holdsServer(dir) {
-			return "", fmt.Errorf("%s=%s: that folder lacks initdb or postgres", BinEnv, dir)
+			return "", fmt.Errorf("%s=%s: that folder lacks initdb or postgres", binEnv, dir)
 		}
 		return filepath.Abs(dir)
 	}
@@ -96,7 +96,7 @@ func download() (string, error) {
 		embedded.BinaryRequest{Version: embedded.V17, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH})
 	if err != nil {
 		return "", fmt.Errorf("PostgreSQL is not installed and the download failed: %w; "+
-			"install it, or set %s to the folder that holds initdb", err, BinEnv)
+			"install it, or set %s to the folder that holds initdb", err, binEnv)
 	}
 	return filepath.Join(lease.Dir, "bin"), nil
 }

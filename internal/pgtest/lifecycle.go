@@ -31,7 +31,7 @@ func (s *Server) Start() error {
 		return err
 	}
 	defer log.Close()
-	cmd := s.command(s.Program("postgres"), "-D", s.DataDir(), "-p", strconv.Itoa(s.port))
+	cmd := s.command(s.Program("postgres"), "-D", s.dataDir(), "-p", strconv.Itoa(s.port))
 	cmd.Stdout, cmd.Stderr = log, log
 	if s.postmaster, err = s.dir.Start(cmd); err != nil {
 		return err
@@ -53,7 +53,7 @@ func (s *Server) Start() error {
 // ready reads the status line of postmaster.pid, as pg_ctl does.
 func (s *Server) ready() bool {
 	const statusLine = 7
-	text, _ := os.ReadFile(filepath.Join(s.DataDir(), "postmaster.pid"))
+	text, _ := os.ReadFile(filepath.Join(s.dataDir(), "postmaster.pid"))
 	lines := strings.Split(string(text), "\n")
 	return len(lines) > statusLine && lines[0] == strconv.Itoa(s.postmaster.PID()) &&
 		strings.TrimSpace(lines[statusLine]) == "ready"

@@ -89,11 +89,8 @@ func (s *Server) Addr() string { return net.JoinHostPort(host, strconv.Itoa(s.po
 // SocketDir returns the folder of the Unix socket: libpq's host.
 func (s *Server) SocketDir() string { return s.dir.Path() }
 
-// SocketPath returns the Unix socket itself.
-func (s *Server) SocketPath() string { return s.dir.Path(".s.PGSQL." + strconv.Itoa(s.port)) }
-
-// DataDir returns the data directory.
-func (s *Server) DataDir() string { return s.dir.Path("data") }
+// dataDir returns the data directory.
+func (s *Server) dataDir() string { return s.dir.Path("data") }
 
 // Program returns the path of a program of this installation, such as psql.
 func (s *Server) Program(name string) string { return filepath.Join(s.bin, name) }
