@@ -15,6 +15,8 @@ const (
 	untrue    violationKind = "told up to date when it was not"
 	needless  violationKind = "reload with no explanation"
 	malformed violationKind = "malformed answer"
+	// toldLate is the one finding that the guarantees allow, and only without setup.
+	toldLate violationKind = "pruned events whose reload came late"
 )
 
 var violationKinds = []violationKind{lost, doubled, phantom, untrue, needless, malformed}
@@ -23,6 +25,8 @@ type violation struct {
 	kind   violationKind
 	detail string
 }
+
+func (v violation) breaksPromise() bool { return v.kind != toldLate }
 
 // check compares a life with the database. The life must fit one era whole: that
 // of its last fresh answer, or a later one that it reached.
@@ -35,7 +39,7 @@ func (r *record) check(l *life) []violation {
 	}
 	var found []violation
 	for _, era := range r.erasDuring(span{pinned, l.answers[len(l.answers)-1].to}) {
-		if found = append(r.checkDelivered(l, era), r.checkOwed(l, era)...); len(found) == 0 {
+		if found = append(r.checkDelivered(l, era), r.checkOwed(l, era)...); !slices.ContainsFunc(found, violation.breaksPromise) {
 			break
 		}
 	}
@@ -93,11 +97,20 @@ func (r *record) checkOwed(l *life, era era) []violation {
 			found = append(found, l.violation(untrue, "at %v, without id %d, which committed by %v and came at %v",
 				l.answers[due].to, e.id, commit.to, l.answers[got.answer].to))
 		case held || l.mayPrecede(e, commit):
+		case due < len(horizons) && l.doubtedUntilReload(e, due):
+			found = append(found, l.violation(toldLate, "id %d was owed at %v, and the reload came at %v", e.id, l.answers[due].to, l.refused))
 		case due < len(horizons) || l.final || l.ordered && e.id < l.highest:
 			found = append(found, l.violation(lost, "id %d never came; it committed by %v, and was pruned: %v", e.id, commit.to, e.pruned))
 		}
 	}
 	return found
+}
+
+// doubtedUntilReload reports whether e was pruned, every cursor from that answer on
+// kept it in doubt, and a reload followed.
+func (l *life) doubtedUntilReload(e event, from int) bool {
+	forgotten := func(a answer) bool { return !a.doubt.Contains(e.id) }
+	return l.refusal != nil && e.pruned < l.answers[from].to && !slices.ContainsFunc(l.answers[from:], forgotten)
 }
 
 // skips reports whether the load was told to leave out what commit made.

@@ -52,6 +52,19 @@ func lived(from origin, answers ...told) *life {
 	return l
 }
 
+// doubting puts id 3 in doubt from one answer on.
+func doubting(l *life, from int) *life {
+	for i := from; i < len(l.answers); i++ {
+		l.answers[i].doubt = idset.Of(3)
+	}
+	return l
+}
+
+func reloaded(l *life) *life {
+	l.refusal, l.refused = &api.Error{Code: api.CodeSnapshotRequired}, 28
+	return l
+}
+
 func TestCheck(t *testing.T) {
 	for name, c := range map[string]struct {
 		life   *life
@@ -70,6 +83,10 @@ func TestCheck(t *testing.T) {
 		"now gets an old id":           {lived(fromNow, at(25), at(35, 2, 3)), nil, []violationKind{doubled}},
 		"pruned before the load":       {lived(fromOldest, at(25, 3)), prune(1, 15), nil},
 		"pruned unread with no reload": {lived(fromOldest, at(15, 1), at(25)), prune(3, 22), []violationKind{lost}},
+		"in doubt until a reload":      {reloaded(doubting(lived(fromOldest, at(15, 1), at(25)), 1)), prune(3, 22), []violationKind{toldLate}},
+		"in doubt with no reload":      {doubting(lived(fromOldest, at(15, 1), at(25)), 1), prune(3, 22), []violationKind{lost}},
+		"in doubt only later":          {reloaded(doubting(lived(fromOldest, at(15, 1), at(23), at(25)), 2)), prune(3, 22), []violationKind{lost}},
+		"in doubt but never pruned":    {reloaded(doubting(lived(fromOldest, at(15, 1), at(25)), 1)), nil, []violationKind{lost}},
 		"ended before a restore":       {lived(fromOldest, at(50, 1, 2, 3, 4, 5)), restore, nil},
 		"resumed over a restore":       {lived(fromOldest, at(50, 1, 2, 3, 4, 5), at(80)), restore, []violationKind{phantom, phantom}},
 	} {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -45,6 +46,8 @@ type answer struct {
 	complete bool
 	// fresh says that this instant was after the request.
 	fresh bool
+	// doubt is the ids that its cursor marks as either open or pruned.
+	doubt idset.Set
 }
 
 type delivery struct {
@@ -77,7 +80,13 @@ func (l *life) hold(id int64, txn txnID) {
 }
 
 func (l *life) apply(batch api.Batch, when span, fresh bool) {
-	l.answers = append(l.answers, answer{span: when, complete: !batch.More && !l.ordered, fresh: fresh && !batch.More})
+	given, err := cursor.Parse(batch.Cursor)
+	if err != nil {
+		l.fault(malformed, "%v: %s", err, batch.Cursor)
+	}
+	l.answers = append(l.answers, answer{
+		span: when, complete: !batch.More && !l.ordered, fresh: fresh && !batch.More, doubt: given.Doubt.Intersect(given.Needs()),
+	})
 	l.cursor = batch.Cursor
 	var previous int64
 	if l.ordered {

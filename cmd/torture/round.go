@@ -118,7 +118,16 @@ func (r *round) judge() error {
 	for _, s := range r.subscribers {
 		found = append(found, s.strange...)
 		for _, l := range s.lives {
-			found = append(found, r.record.check(l)...)
+			for _, v := range r.record.check(l) {
+				switch {
+				case v.breaksPromise():
+					found = append(found, v)
+				case r.setup:
+					found = append(found, violation{lost, v.detail})
+				default:
+					r.counts.add(totals, string(v.kind), 1)
+				}
+			}
 			r.counts.add(totals, "deliveries checked", len(l.received))
 			r.counts.add(totals, "loads", 1)
 			if l.refusal == nil {
@@ -165,6 +174,7 @@ func (r *round) tally() {
 	}
 	r.counts.add(totals, "events committed", len(ever))
 	r.counts.add(totals, "events undone by a restore or failover", len(ever)-len(kept))
+	r.counts.add(totals, string(toldLate), 0)
 	r.counts.add(totals, "rounds", 1)
 }
 
