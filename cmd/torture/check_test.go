@@ -130,3 +130,24 @@ func TestExplain(t *testing.T) {
 		})
 	}
 }
+
+func TestExplainAPreparedTransaction(t *testing.T) {
+	for name, c := range map[string]struct {
+		failovers, prepared []span
+		want                explanation
+	}{
+		"during a failover": {[]span{{50, 55}}, []span{{49, 56}}, revivable},
+		"ended long before": {[]span{{50, 55}}, []span{{1, 2}}, unexplained},
+		"with no failover":  {nil, []span{{49, 56}}, unexplained},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, l := history(), lived(fromOldest, at(25, 1, 3))
+			r.failovers, r.prepared = c.failovers, c.prepared
+			l.cursor = cursor.Cursor{Marks: cursor.Marks{Top: cursor.Mark{ID: 3, Hash: 1}}}.String()
+			l.refusal, l.refused = &api.Error{Reason: api.ReasonGeneration, Message: "a prepared transaction may hold an id"}, 80
+			if got := r.explain(l, true); got != c.want {
+				t.Errorf("explanation = %q, want %q", got, c.want)
+			}
+		})
+	}
+}

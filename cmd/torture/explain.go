@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
@@ -16,6 +17,7 @@ const (
 	nearPrune   explanation = "pruned up to a gap, without setup"
 	lostHistory explanation = "history was lost"
 	lostMarks   explanation = "a failover, with its fingerprints pruned"
+	revivable   explanation = "a failover, with a transaction prepared"
 )
 
 // explain finds what, in the record, justifies the refusal that ended l.
@@ -44,6 +46,10 @@ func (r *record) explain(l *life, setup bool) explanation {
 	}
 	if slices.ContainsFunc(r.losses, since.overlaps) {
 		return lostHistory
+	}
+	if strings.Contains(l.refusal.Message, "prepared transaction") &&
+		slices.ContainsFunc(r.failovers, since.overlaps) && slices.ContainsFunc(r.prepared, since.overlaps) {
+		return revivable
 	}
 	return unexplained
 }

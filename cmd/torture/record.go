@@ -58,6 +58,10 @@ type record struct {
 	pruneEnds []moment
 	// losses and failovers last from the cut until every sidecar reads again.
 	losses, failovers []span
+	// prepared has, for each transaction that was found prepared, from when and until when it was.
+	prepared []span
+	// preparing has when each PREPARE TRANSACTION was sent.
+	preparing map[txnID]moment
 }
 
 func (r *record) newTxn() txnID {
@@ -80,6 +84,21 @@ func (r *record) commit(txn txnID, call func() error) error {
 	defer r.mu.Unlock()
 	r.commits[txn].to = now()
 	return nil
+}
+
+func (r *record) beginPrepare(txn txnID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.preparing == nil {
+		r.preparing = map[txnID]moment{}
+	}
+	r.preparing[txn] = now()
+}
+
+func (r *record) endPrepare(txn txnID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.prepared = append(r.prepared, span{r.preparing[txn], now()})
 }
 
 func (r *record) endPrune() {

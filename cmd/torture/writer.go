@@ -119,6 +119,7 @@ var transactionEndings = []weighted[step]{
 		t.exec(ctx, "ROLLBACK")
 	}},
 	{"PREPARE TRANSACTION", 2, func(ctx context.Context, t *transaction) {
+		t.record.beginPrepare(t.id)
 		t.exec(ctx, fmt.Sprintf("PREPARE TRANSACTION '%d'", t.id))
 	}},
 	{"dropped connection", 2, func(_ context.Context, t *transaction) { _ = t.conn.PgConn().Conn().Close() }},
@@ -193,6 +194,7 @@ func (r *round) resolvePrepared(ctx context.Context, random *rand.Rand) error {
 			} else {
 				t.commitBy(ctx, statement("COMMIT"+gid))
 			}
+			r.record.endPrepare(id)
 			err = t.err
 		}
 		return err
