@@ -64,6 +64,48 @@ func TestRestoreThatLosesOnlyALateRow(t *testing.T) {
 	inIDOrder.expectReload(api.ReasonGeneration)
 }
 
+// No row that the cursor holds is left, which is how pruning looks too.
+func TestRestoreThatLosesAllThatACursorHolds(t *testing.T) {
+	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+		server := pgtest.NewServer(t, pgtest.Options{})
+		s := prepare(siteOn(t, server.Database(t), eventsTable)).serve()
+		end := s.holder()
+		s.insert(2)
+		backup, err := server.Backup()
+		pgtest.Must(t, err)
+		s.insert(1)
+		s.awaitOpen(4, "1")
+		end("COMMIT")
+		behind := s.at(1)
+		pgtest.Must(t, server.Restore(backup))
+		s.insert(1)
+		s.afterReconnect()
+		s.refusal(s.events(behind.cursor), api.CodeSnapshotRequired)
+	})
+}
+
+func TestSetupTellsARestoreToAnEmptyTable(t *testing.T) {
+	t.Parallel()
+	server := pgtest.NewServer(t, pgtest.Options{})
+	s := siteOn(t, server.Database(t), eventsTable).serve()
+	s.insert(1)
+	f := s.follow(api.CursorNow)
+	s.exec(`DELETE FROM events`)
+	s.setup().restart()
+	s.hereAndAfterRestart(func() { f.expect("") }) // its row went before there were records
+
+	backup, err := server.Backup()
+	pgtest.Must(t, err)
+	s.insert(1)
+	f.expect("2")
+	pgtest.Must(t, server.Restore(backup))
+	s.exec(`SELECT setval('events_id_seq', 10)`) // as a crash would, so that id 2 stays absent
+	s.afterReconnect()
+	s.refusal(s.events(f.cursor), api.CodeCursorAhead)
+	s.insert(1)
+	f.expectReload(api.ReasonGeneration)
+}
+
 func TestNoReloadWhenNothingWasLost(t *testing.T) {
 	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 		primary := pgtest.NewServer(t, pgtest.Options{})

@@ -82,7 +82,7 @@ type Cursor struct {
 	Position
 	History
 	Marks
-	// Ahead is the feed's newest row when a cursor that is behind was last moved.
+	// Ahead is the feed's newest or top row when a cursor that is behind was last moved.
 	// Reading in id order hides which row committed last, but none committed after this.
 	Ahead Mark
 

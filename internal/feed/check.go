@@ -45,6 +45,8 @@ type checker struct {
 	partitions []uint32
 	// doubt spans the ids that are still open and may have been pruned unseen.
 	doubt idset.Set
+	// fates are those of the top, late and ahead marks, unless the cursor is vouched for.
+	fates [3]fate
 }
 
 // check returns the cursor, now of this session, unless it must be refused.
@@ -56,6 +58,14 @@ func (f *Feed) check(ctx context.Context, r *store.Reading, t *tail, c cursor.Cu
 		return c, err
 	case v != verdict{}:
 		return c, f.refuse(v, t, c)
+	}
+	if r.Ledger != 0 && r.Ledger != c.Ledger {
+		// From now on, a marked row that is gone with no record shows a restore.
+		for i, mark := range marksOf(&c) {
+			if k.fates[i] == pruned {
+				*mark = cursor.Mark{}
+			}
+		}
 	}
 	c.History, c.Reader, c.Doubt = t.history, t.reader, k.doubt
 	c.Ledger, c.Partitions = r.Ledger, cursor.PartitionsOf(k.partitions)
@@ -122,35 +132,38 @@ const (
 	replaced
 	// pruned is absent, in a way that pruning explains.
 	pruned
-	// vanished is absent, though an older row survives and no record names it.
+	// vanished is absent and named by no record, though all pruning leaves one or an older row survives.
 	vanished
 )
+
+func marksOf(c *cursor.Cursor) [3]*cursor.Mark { return [3]*cursor.Mark{&c.Top, &c.Late, &c.Ahead} }
 
 // history checks that the rows which the cursor holds are this table's.
 func (k *checker) history(ctx context.Context) (verdict, error) {
 	c := k.c
-	var fates [3]fate
-	for i, mark := range []cursor.Mark{c.Top, c.Late, c.Ahead} {
+	for i, mark := range marksOf(&c) {
 		var err error
-		if fates[i], err = k.fateOf(ctx, mark); err != nil {
+		if k.fates[i], err = k.fateOf(ctx, *mark); err != nil {
 			return verdict{}, err
 		}
 	}
-	top, late, newest := fates[0], fates[1], fates[2]
+	top, late, newest := k.fates[0], k.fates[1], k.fates[2]
 	recognised := top == intact || late == intact && c.LateIsNewer
 	// A failover can take nothing from a cursor that has passed no id.
 	pristine := top == unmarked && max(c.High, c.Clear) < k.t.table.Sequence.Min && c.SequenceFile == k.t.history.SequenceFile
 	switch {
-	case slices.Contains(fates[:], replaced):
+	case slices.Contains(k.fates[:], replaced):
 		return otherHistory("fingerprint", "a row that it knows is now another; the database was restored, or the row was updated and the feed's fingerprint does not name its fixed columns"), nil
 	case c.History != k.t.history && !recognised && !pristine:
 		return otherHistory("timeline", "the database failed over or the sequence was restarted, and no row shows that nothing was lost"), nil
 	case c.Timeline != k.t.history.Timeline && c.Done().Overlaps(k.t.revivable):
 		return otherHistory("prepared", "the database failed over, and a prepared transaction may hold an id that it has passed"), nil
-	case k.r.Issued != nil && c.High > *k.r.Issued, top == vanished && !recognised && *k.r.Top < c.Top.ID:
+	case k.r.Issued != nil && c.High > *k.r.Issued, top == vanished && !recognised && (k.r.Top == nil || *k.r.Top < c.Top.ID):
 		return ahead, nil
 	case top == vanished && !recognised, late == vanished, newest == vanished:
-		return otherHistory("missing row", "a row that it knows is gone while older ones remain; the database was restored, or rows were deleted out of order"), nil
+		return otherHistory("missing row", "a row that it knows is gone, and pruning does not explain it; the database was restored, or rows were deleted out of order"), nil
+	case newest == pruned && k.r.Ledger == 0 && c.Needs().Contains(c.Ahead.ID):
+		return lostToPruning("missing row", fmt.Sprintf("it needs id %d, which had committed and was pruned or lost in a restore", c.Ahead.ID)), nil
 	}
 	return verdict{}, nil
 }
@@ -172,7 +185,7 @@ func (k *checker) fateOf(ctx context.Context, mark cursor.Mark) (fate, error) {
 		return replaced, nil
 	}
 	records, err := k.r.Pruned(ctx, idset.Of(mark.ID), "")
-	if k.anchor.Through(mark.ID).Empty() || !records.All().Empty() {
+	if !k.recorded() && k.anchor.Through(mark.ID).Empty() || !records.All().Empty() {
 		return pruned, err
 	}
 	return vanished, err

@@ -175,9 +175,18 @@ func (t *tail) batch(c cursor.Cursor, due idset.Set, page store.Page) Batch {
 		c.Issued, c.Clear, c.Partitions = max(c.Issued, t.issued), max(c.Clear, t.clear), t.partitions
 		c.Marks, c.Ahead = t.newerMarks(c.Marks, len(page.Events) == 0), cursor.Mark{}
 	case len(page.Events) > 0:
-		c.Ahead = t.marks.Newest()
+		c.Ahead = t.aheadOf(c.Marks)
 	}
 	return Batch{Events: page.Events, IDs: store.IDsOf(page.Events), Cursor: withoutSpentSince(c), More: more}
+}
+
+// aheadOf returns the feed's newest row, or its top row if that one is pruned or
+// would only repeat a mark.
+func (t *tail) aheadOf(own cursor.Marks) cursor.Mark {
+	if newest := t.marks.Newest(); newest.ID >= t.floor && newest.ID != own.Newest().ID {
+		return newest
+	}
+	return t.marks.Top
 }
 
 // newerMarks gives a caught-up cursor the session's marks, which follow the order of
