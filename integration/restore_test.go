@@ -78,8 +78,10 @@ func TestRestoreThatLosesAllThatACursorHolds(t *testing.T) {
 		end("COMMIT")
 		behind := s.at(1)
 		pgtest.Must(t, server.Restore(backup))
+		s.exec(`SELECT setval('events_id_seq', 3)`)
+		s.holder() // of id 4 again, so that its absence is no hole
 		s.insert(1)
-		s.afterReconnect()
+		s.restart()
 		s.refusal(s.events(behind.cursor), api.CodeSnapshotRequired)
 	})
 }
