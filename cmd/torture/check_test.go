@@ -111,14 +111,15 @@ func TestExplain(t *testing.T) {
 		change func(*record)
 		want   explanation
 	}{
-		"nothing pruned":          {api.ReasonPruned, withoutSetup, func(*record) {}, unexplained},
-		"a needed id pruned":      {api.ReasonPruned, withSetup, prune(2, 50), missedPrune},
-		"pruned only afterwards":  {api.ReasonPruned, withSetup, prune(2, 90), unexplained},
-		"a held id pruned":        {api.ReasonPruned, withSetup, prune(1, 50), unexplained},
-		"pruned up to the gap":    {api.ReasonPruned, withoutSetup, prune(1, 50), nearPrune},
-		"a prune is no new table": {api.ReasonGeneration, withSetup, prune(2, 50), unexplained},
-		"a restore":               {api.ReasonGeneration, withSetup, restore, lostHistory},
-		"an earlier restore":      {api.ReasonGeneration, withSetup, func(r *record) { r.losses = []span{{1, 2}} }, unexplained},
+		"nothing pruned":            {api.ReasonPruned, withoutSetup, func(*record) {}, unexplained},
+		"a needed id pruned":        {api.ReasonPruned, withSetup, prune(2, 50), missedPrune},
+		"pruned only afterwards":    {api.ReasonPruned, withSetup, prune(2, 90), unexplained},
+		"a held id pruned":          {api.ReasonPruned, withSetup, prune(1, 50), unexplained},
+		"pruned up to the gap":      {api.ReasonPruned, withoutSetup, prune(1, 50), nearPrune},
+		"the first ids rolled back": {api.ReasonPruned, withoutSetup, func(r *record) { r.eras[0].events = r.eras[0].events[2:] }, nearPrune},
+		"a prune is no new table":   {api.ReasonGeneration, withSetup, prune(2, 50), unexplained},
+		"a restore":                 {api.ReasonGeneration, withSetup, restore, lostHistory},
+		"an earlier restore":        {api.ReasonGeneration, withSetup, func(r *record) { r.losses = []span{{1, 2}} }, unexplained},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, l := history(), lived(fromOldest, at(25, 1, 3))

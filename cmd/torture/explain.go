@@ -14,7 +14,7 @@ type explanation string
 const (
 	unexplained explanation = ""
 	missedPrune explanation = "an event that it lacked was pruned"
-	nearPrune   explanation = "pruned up to a gap, without setup"
+	nearPrune   explanation = "no row below a gap, without setup"
 	lostHistory explanation = "history was lost"
 	lostMarks   explanation = "a failover, with its fingerprints pruned"
 	revivable   explanation = "a failover, with a transaction prepared"
@@ -38,7 +38,7 @@ func (r *record) explain(l *life, setup bool) explanation {
 		switch {
 		case pruned && slices.ContainsFunc(era.events, func(e event) bool { return r.missed(l, e) }):
 			return missedPrune
-		case pruned && !setup && era.prunedUpTo(position.Needs().Min(), l.refused):
+		case pruned && !setup && era.bareBelow(position.Needs().Min(), l.refused):
 			return nearPrune
 		case !pruned && slices.ContainsFunc(r.failovers, since.overlaps) && era.lacksMark(position.Marks, l.refused):
 			return lostMarks
@@ -65,11 +65,11 @@ func (r *record) missed(l *life, e event) bool {
 	return !held && !prunedBefore && !l.skips(r.commits[e.txn])
 }
 
-// prunedUpTo reports whether pruning had, by then, left no row below id. Without
+// bareBelow reports whether, by then, the table had no row left below id. Without
 // setup, nothing then shows that an absent id was dead rather than pruned.
-func (e era) prunedUpTo(id int64, then moment) bool {
+func (e era) bareBelow(id int64, then moment) bool {
 	above, _ := e.find(id)
-	return len(e.events) > 0 && e.events[max(0, above-1)].pruned < then
+	return above == 0 || e.events[above-1].pruned < then
 }
 
 // lacksMark reports whether, by then, a row that a cursor knows its history by was gone.
