@@ -152,3 +152,13 @@ func TestExplainAPreparedTransaction(t *testing.T) {
 		})
 	}
 }
+
+func TestExplainADoubtThatOutlastsALateRow(t *testing.T) {
+	r, l := history(), lived(fromOldest, at(5))
+	doubting := cursor.Cursor{Position: cursor.Position{High: 3, Open: idset.Of(2)}, Doubt: idset.Of(2)}
+	l.apply(api.Batch{Cursor: doubting.String()}, span{25, 26}, true)
+	l.refusal, l.refused = &api.Error{Reason: api.ReasonPruned}, 80
+	if got := r.explain(l, false); got != nearPrune {
+		t.Errorf("explanation = %q, want %q", got, nearPrune)
+	}
+}

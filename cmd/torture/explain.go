@@ -26,6 +26,11 @@ func (r *record) explain(l *life, setup bool) explanation {
 	if err != nil {
 		return unexplained
 	}
+	// A late row that comes below a gap does not lift the doubt about it.
+	lowestGap := position.Needs().Min()
+	if earlier, err := cursor.Parse(l.undoubted); err == nil {
+		lowestGap = earlier.Needs().Min()
+	}
 	// An answer can come from a buffer, so only a fresh one surely checked the cursor.
 	since := span{l.answers[0].from, l.refused}
 	for _, a := range l.answers {
@@ -38,7 +43,7 @@ func (r *record) explain(l *life, setup bool) explanation {
 		switch {
 		case pruned && slices.ContainsFunc(era.events, func(e event) bool { return r.missed(l, e) }):
 			return missedPrune
-		case pruned && !setup && era.bareBelow(position.Needs().Min(), l.refused):
+		case pruned && !setup && era.bareBelow(lowestGap, l.refused):
 			return nearPrune
 		case !pruned && slices.ContainsFunc(r.failovers, since.overlaps) && era.lacksMark(position.Marks, l.refused):
 			return lostMarks

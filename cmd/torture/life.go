@@ -31,6 +31,8 @@ type life struct {
 	received map[int64]delivery
 	highest  int64
 	cursor   string
+	// undoubted is the last cursor before the present doubt began, if there is any doubt.
+	undoubted string
 	// refusal is the order to reload, if one came, and refused is when.
 	refusal *api.Error
 	refused moment
@@ -87,6 +89,11 @@ func (l *life) apply(batch api.Batch, when span, fresh bool) {
 	l.answers = append(l.answers, answer{
 		span: when, complete: !batch.More && !l.ordered, fresh: fresh && !batch.More, doubt: given.Doubt.Intersect(given.Needs()),
 	})
+	if given.Doubt.Empty() {
+		l.undoubted = ""
+	} else if l.undoubted == "" {
+		l.undoubted = l.cursor
+	}
 	l.cursor = batch.Cursor
 	var previous int64
 	if l.ordered {
