@@ -39,21 +39,21 @@ func (r *record) explain(l *life, setup bool) explanation {
 		}
 	}
 	pruned := l.refusal.Reason == api.ReasonPruned
+	failedOver := slices.ContainsFunc(r.failovers, since.overlaps)
 	for _, era := range r.erasDuring(since) {
 		switch {
 		case pruned && slices.ContainsFunc(era.events, func(e event) bool { return r.missed(l, e) }):
 			return missedPrune
 		case pruned && !setup && era.bareBelow(lowestGap, l.refused):
 			return nearPrune
-		case !pruned && slices.ContainsFunc(r.failovers, since.overlaps) && era.lacksMark(position.Marks, l.refused):
+		case !pruned && failedOver && era.lacksMark(position.Marks, l.refused):
 			return lostMarks
 		}
 	}
 	if slices.ContainsFunc(r.losses, since.overlaps) {
 		return lostHistory
 	}
-	if strings.Contains(l.refusal.Message, "prepared transaction") &&
-		slices.ContainsFunc(r.failovers, since.overlaps) && slices.ContainsFunc(r.prepared, since.overlaps) {
+	if failedOver && strings.Contains(l.refusal.Message, "prepared transaction") && slices.ContainsFunc(r.prepared, since.overlaps) {
 		return revivable
 	}
 	return unexplained
