@@ -83,7 +83,8 @@ type Cursor struct {
 	History
 	Marks
 	// Ahead is the feed's newest or top row when a cursor that is behind was last moved.
-	// Reading in id order hides which row committed last, but none committed after this.
+	// Reading in id order hides which row committed last, but none committed after
+	// the newest, which is this mark or one of the cursor's own unless it was pruned.
 	Ahead Mark
 
 	// Reader names the unbroken database connection that vouches for the cursor.
