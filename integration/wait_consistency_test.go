@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -89,18 +90,44 @@ type churn struct {
 	writes, reads atomic.Int64
 }
 
-func (c *churn) record(call registerCall, began time.Time) {
-	op := porcupine.Operation{Input: call, Call: int64(began.Sub(c.began)), Return: int64(time.Since(c.began))}
+// record notes a call to a sidecar or a cache.
+func (c *churn) record(at int, call registerCall, began time.Time) {
+	op := porcupine.Operation{ClientId: at, Input: call, Call: int64(began.Sub(c.began)), Return: int64(time.Since(c.began))}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.history = append(c.history, op)
 }
 
+// logStaleReads says what porcupine's verdict does not: which reads, and when.
+func (c *churn) logStaleReads() {
+	const most = 20
+	clock := func(at int64) string { return c.began.Add(time.Duration(at)).Format(clockFormat) }
+	logged := 0
+	for _, read := range c.history {
+		got := read.Input.(registerCall)
+		missed := slices.IndexFunc(c.history, func(write porcupine.Operation) bool {
+			put := write.Input.(registerCall)
+			return !got.write && put.write && put.register == got.register && put.value > got.value && write.Return < read.Call
+		})
+		if missed < 0 {
+			continue
+		}
+		write := c.history[missed]
+		c.t.Logf("%s cache %d gave %+v after sidecar %d took %+v from %s to %s", clock(read.Call), read.ClientId, got,
+			write.ClientId, write.Input, clock(write.Call), clock(write.Return))
+		if logged++; logged == most {
+			return
+		}
+	}
+}
+
+const clockFormat = "15:04:05.000000"
+
 func (c *churn) read(register int) {
 	for i := range c.caches {
 		began := time.Now()
 		if value, err := c.caches[i].Load().read(register); err == nil {
-			c.record(registerCall{register: register, value: value}, began)
+			c.record(i, registerCall{register: register, value: value}, began)
 			c.reads.Add(1)
 		}
 	}
@@ -119,7 +146,7 @@ func (c *churn) write(ctx context.Context, register int) {
 			began := time.Now()
 			_, err = conn.Exec(ctx, "INSERT INTO events (register, value) VALUES ($1, $2)", register, value)
 			if conn.warned() == "" && err == nil {
-				c.record(registerCall{register, true, value}, began)
+				c.record(register%len(c.sidecars), registerCall{register, true, value}, began)
 				c.writes.Add(1)
 			}
 			c.read(register)
@@ -204,6 +231,7 @@ func TestNoReadIsOlderThanAWriteThatWaited(t *testing.T) {
 	faults := c.faults(random, lease)
 	for _, i := range random.Perm(3 * len(faults)) {
 		c.progress()
+		t.Logf("%s fault %d", time.Now().Format(clockFormat), i%len(faults))
 		faults[i%len(faults)]()
 	}
 	c.progress()
@@ -212,6 +240,7 @@ func TestNoReadIsOlderThanAWriteThatWaited(t *testing.T) {
 
 	t.Logf("%d writes returned with no warning; %d reads were served", c.writes.Load(), c.reads.Load())
 	if result := porcupine.CheckOperationsTimeout(freshReads, c.history, rig.Patience); result != porcupine.Ok {
+		c.logStaleReads()
 		t.Fatalf("the history is %s", result)
 	}
 }
