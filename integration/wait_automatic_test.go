@@ -201,3 +201,18 @@ func TestAutomaticWaitLetsAMigrationThroughAndCoversEveryFeed(t *testing.T) {
 	c.set(t, 2)
 	cache.mustHold(t, 2)
 }
+
+func TestAWaitOnAnotherDatabaseWarnsUnlessItIsTheDefault(t *testing.T) {
+	t.Parallel()
+	served, other := registerDatabase(t), registerDatabase(t)
+	s := serveWaits(t, served, "--wait", "stuck")
+	s.join("stuck", "")
+	s.db = other
+	s.connect(t, "").set(t, 1)
+
+	c := s.connect(t, waitAllOption)
+	pgtest.Exec(t, c.Conn, setRegisterZero, 2)
+	if text := c.warned(); !strings.Contains(text, "did not wait") || !strings.Contains(text, other.Name) {
+		t.Fatalf("warning %q", text)
+	}
+}

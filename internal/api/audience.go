@@ -25,6 +25,9 @@ type Audience struct {
 // Off reports whether the audience is nobody.
 func (a Audience) Off() bool { return !a.All && len(a.Names) == 0 }
 
+// Equal reports whether both are for the same subscribers.
+func (a Audience) Equal(b Audience) bool { return a.All == b.All && slices.Equal(a.Names, b.Names) }
+
 // ParseAudience reads "off", "all" or names separated by commas. Empty text,
 // which is what PostgreSQL shows for a setting that was reset, is "off".
 func ParseAudience(text string) (Audience, error) {

@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"reflect"
 	"slices"
@@ -22,6 +23,8 @@ import (
 type feedSet struct {
 	template feed.Options
 	hub      *confirm.Hub
+	// defaultWait is the audience of connections that choose none.
+	defaultWait api.Audience
 	// watch tells the proxy what to look for.
 	watch func(proxy.Watch)
 
@@ -40,7 +43,7 @@ type runningFeed struct {
 }
 
 func newFeedSet(cfg config.Config, hub *confirm.Hub, log *slog.Logger, registry prometheus.Registerer) *feedSet {
-	s := &feedSet{hub: hub, watch: func(proxy.Watch) {}}
+	s := &feedSet{hub: hub, defaultWait: cfg.Wait, watch: func(proxy.Watch) {}}
 	s.template = feed.Options{
 		DSN: cfg.OwnDSN(), Pooled: cfg.Direct != "", Poll: cfg.Poll,
 		Logger: log, Metrics: feed.NewMetrics(registry), Changed: s.rewatch,
@@ -128,10 +131,14 @@ func (s *feedSet) Wrote(session *tracker.Session) {
 
 // Await implements proxy.Commits.
 func (s *feedSet) Await(ctx context.Context, session *tracker.Session, audience api.Audience) error {
-	if s.elsewhere(session) {
-		return nil
+	switch {
+	case !s.elsewhere(session):
+		return s.hub.WaitEverywhere(ctx, audience)
+	case audience.Equal(s.defaultWait):
+		return nil // --wait is not meant for the server's other databases
 	}
-	return s.hub.WaitEverywhere(ctx, audience)
+	return fmt.Errorf("this commit did not wait: the sidecar serves no feed of database %q; "+
+		"connect through one that does, or set gapless.wait to off", session.Database)
 }
 
 // elsewhere reports whether a connection is known to be to another database than the feeds'.

@@ -138,7 +138,7 @@ func (o *Observer) decide(e *editor, p piece, waited *hold) {
 	} else if p.typ == pgwire.NoticeResponse && !o.server.Broken() {
 		v = o.reply(p.typ, p.msg[:maxWithheld])
 	}
-	if v.await != nil && waited != nil && v.await.sameAs(waited.audience) {
+	if v.await != nil && waited != nil && v.await.Equal(waited.audience.Audience) {
 		v = warn(waited.warning)
 	}
 	out := &o.output

@@ -2,7 +2,6 @@ package observe
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/sqlscan"
@@ -33,8 +32,6 @@ func parseAudience(text string) *audience {
 	}
 	return &audience{Audience: parsed}
 }
-
-func (a *audience) sameAs(b *audience) bool { return a.All == b.All && slices.Equal(a.Names, b.Names) }
 
 // waitSetting follows gapless.wait by PostgreSQL's rules for settings.
 type waitSetting struct {
