@@ -3,8 +3,6 @@ package pgtest
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -69,21 +67,6 @@ func (s *Server) startOnFreePort() error {
 			return err
 		}
 	}
-}
-
-// FreePort returns an unused loopback port below the range that the kernel hands
-// out, so that no connection takes it while its server is down.
-func FreePort() (int, error) {
-	const lowest, count = 10_000, 22_000
-	var err error
-	for range 100 {
-		port := lowest + rand.IntN(count)
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
-			return port, listener.Close()
-		}
-	}
-	return 0, fmt.Errorf("find a free port: %w", err)
 }
 
 // Stop shuts the server down cleanly, ending its sessions.

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gapless-feed/gapless/internal/pgtest"
 )
 
 // Sidecar is `gapless serve` as a process. It keeps its addresses for life, and
@@ -26,7 +28,16 @@ type Sidecar struct {
 // Serve runs `gapless serve` with the command's arguments, on free loopback ports
 // unless they name others, and returns once it listens.
 func (c Command) Serve() (*Sidecar, error) {
-	c.Args = slices.Concat([]string{"serve", "--listen=127.0.0.1:0", "--http=127.0.0.1:0"}, c.Args)
+	args := []string{"serve"}
+	for _, flag := range []string{"--listen", "--http"} {
+		// Port 0 would do until a restart, when another test could be given the same one.
+		port, err := pgtest.FreePort()
+		if err != nil {
+			return nil, err
+		}
+		args = append(args, fmt.Sprintf("%s=127.0.0.1:%d", flag, port))
+	}
+	c.Args = append(args, c.Args...)
 	process, line, err := c.startListening()
 	if err != nil {
 		return nil, err
@@ -91,17 +102,11 @@ func (s *Sidecar) Restart(more ...string) error {
 	s.runs[len(s.runs)-1].Kill()
 	command := s.command
 	command.Args = slices.Concat(command.Args, more)
-	// While the port was free, some short-lived connection may have been given it.
-	for deadline := time.Now().Add(Patience); ; time.Sleep(10 * pollInterval) {
-		process, _, err := command.startListening()
-		if err == nil {
-			s.runs = append(s.runs, process)
-			return nil
-		}
-		if !strings.Contains(err.Error(), "already in use") || time.Now().After(deadline) {
-			return err
-		}
+	process, _, err := command.startListening()
+	if err == nil {
+		s.runs = append(s.runs, process)
 	}
+	return err
 }
 
 // Log returns what all of the sidecar's processes have logged.
