@@ -44,7 +44,7 @@ func needRestart(old, next config.Config) []string {
 		"http":            old.HTTP != next.HTTP,
 		"poll":            old.Poll != next.Poll,
 		"lease":           old.Lease != next.Lease,
-		"wait":            old.Wait.String() != next.Wait.String(),
+		"wait":            !old.Wait.Equal(next.Wait),
 		"wait_timeout":    old.WaitTimeout != next.WaitTimeout,
 		"tls_cert":        (old.TLSCert == "") != (next.TLSCert == ""),
 		"tls_required":    old.TLSRequired != next.TLSRequired,
