@@ -105,9 +105,12 @@ func (c *churn) logStaleReads() {
 	logged := 0
 	for _, read := range c.history {
 		got := read.Input.(registerCall)
+		if got.write {
+			continue
+		}
 		missed := slices.IndexFunc(c.history, func(write porcupine.Operation) bool {
 			put := write.Input.(registerCall)
-			return !got.write && put.write && put.register == got.register && put.value > got.value && write.Return < read.Call
+			return put.write && put.register == got.register && put.value > got.value && write.Return < read.Call
 		})
 		if missed < 0 {
 			continue
