@@ -194,3 +194,33 @@ func TestWaitOnAFeedThatIsNotServedSaysSo(t *testing.T) {
 		t.Fatalf("the wait gave %+v", got)
 	}
 }
+
+// The other routes look again before they refuse, and so must a wait.
+func TestWaitOutlastsAFeedThatIsAboutToBeServed(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		schema string
+		before api.State
+		repair string
+	}{
+		"table just made":  {"", api.StateWaiting, registerSchema},
+		"premise just met": {registerSchema + "; ALTER SEQUENCE events_id_seq CACHE 10", api.StateRefused, "ALTER SEQUENCE events_id_seq CACHE 1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := &waitSidecar{newSite(t, test.schema).launch("--lease", "1s")}
+			s.awaitLog("feed is not served")
+			s.awaitState(test.before)
+			s.exec(test.repair)
+			s.confirms(`"all"`)
+		})
+	}
+	t.Run("still starting", func(t *testing.T) {
+		t.Parallel()
+		s := &waitSidecar{newSite(t, eventsTable)}
+		s.holder() // below a committed row, it draws the start out
+		s.insert(1)
+		s.launch("--lease", "1s")
+		s.confirms(`"all"`)
+	})
+}

@@ -129,6 +129,17 @@ func (f *Feed) Ready() error {
 	return nil
 }
 
+// Recheck is Ready, but a feed that is not live looks again first, as it does for a
+// read. One that has lost its database is refused at once.
+func (f *Feed) Recheck(ctx context.Context) error {
+	if state := f.condition(f.view.Load()).state; state != api.StateLive && state != api.StateUnavailable {
+		if v, err := f.refresh(ctx, false); err == nil && v.state == api.StateLive {
+			return nil
+		}
+	}
+	return f.Ready()
+}
+
 // condition is the view's, unless the database has since fallen silent.
 func (f *Feed) condition(v *view) condition {
 	if v.state == api.StateLive && time.Since(*f.contact.Load()) > silenceLimit {

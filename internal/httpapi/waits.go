@@ -53,11 +53,11 @@ func (s *server) wait(w http.ResponseWriter, r *http.Request, f *feed.Feed) erro
 	if timeout <= 0 || timeout > maxWait {
 		return badRequest("timeout is above 0s and at most %s", maxWait)
 	}
-	if err := f.Ready(); err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
+	if err := f.Recheck(ctx); err != nil {
+		return err
+	}
 	confirmed, err := s.Hub.Wait(ctx, f.Name(), req.For)
 	if err == nil {
 		writeJSON(w, http.StatusOK, api.WaitResponse{Confirmed: append([]string{}, confirmed...)})
