@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // inCheckout runs a tool, for as long as it takes, in the top folder of the

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // The subtests share one stack, and each leaves it healthy.

@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 const dumpedShop = `

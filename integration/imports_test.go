@@ -11,7 +11,7 @@ import (
 func TestImports(t *testing.T) {
 	t.Parallel()
 	const module = "github.com/gapless-feed/gapless/"
-	testOnly := []string{"testing", module + "internal/pgtest", module + "internal/rig", "github.com/fergusstrange/"}
+	testOnly := []string{"testing", module + "internal/testkit/pgtest", module + "internal/testkit/rig", "github.com/fergusstrange/"}
 	for pkg, banned := range map[string][]string{
 		"pgwire":         {module},
 		"internal/idset": {module},

@@ -6,7 +6,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 func TestAlertRules(t *testing.T) {

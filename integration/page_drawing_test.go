@@ -15,8 +15,8 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/httpapi/statuspage"
 	"github.com/gapless-feed/gapless/internal/idset"
-	"github.com/gapless-feed/gapless/internal/statuspage"
 )
 
 // stagedPage is the status page drawing statuses that the test makes up, for

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 func awaitFeedStatus(t *testing.T, sidecar *rig.Sidecar, feed, token string, want int) {

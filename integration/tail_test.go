@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/gapless-feed/gapless/client"
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // tailed is a feed for the commands tail and wait to be run against.

@@ -18,8 +18,8 @@ import (
 
 	"github.com/gapless-feed/gapless/client"
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // Each event sets a register to a value. A register's values only grow.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/client"
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 const briefLease = 2 * time.Second

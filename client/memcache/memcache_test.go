@@ -19,8 +19,8 @@ import (
 
 	"github.com/gapless-feed/gapless/client"
 	"github.com/gapless-feed/gapless/client/memcache"
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

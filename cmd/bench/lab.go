@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
-	"github.com/gapless-feed/gapless/internal/scratch"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/scratch"
 )
 
 // lab is what the measures share: the options, the server and its fixtures.

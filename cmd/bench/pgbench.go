@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // pgbenchRun is a load that has ended.

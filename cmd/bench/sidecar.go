@@ -14,7 +14,7 @@ import (
 	"syscall"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 const feedPath = "/v1/feeds/" + feedName

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/idset"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // tally records what one subscriber has received.

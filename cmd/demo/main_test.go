@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 func TestDemo(t *testing.T) {

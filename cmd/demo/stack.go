@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gapless-feed/gapless/internal/config"
-	"github.com/gapless-feed/gapless/internal/pgtest"
 	"github.com/gapless-feed/gapless/internal/sidecar"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 const table = "events"

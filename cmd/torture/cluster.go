@@ -11,9 +11,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
-	"github.com/gapless-feed/gapless/internal/scratch"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/scratch"
 )
 
 //go:embed schema.sql

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // outage bounds how long a fault is left in place.

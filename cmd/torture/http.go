@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // Subscribers here speak plain HTTP rather than use the Go client, so that no

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // style is a way to read the feed.

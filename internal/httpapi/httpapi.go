@@ -12,8 +12,8 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/confirm"
 	"github.com/gapless-feed/gapless/internal/feed"
-	"github.com/gapless-feed/gapless/internal/openapi"
-	"github.com/gapless-feed/gapless/internal/statuspage"
+	"github.com/gapless-feed/gapless/internal/httpapi/openapi"
+	"github.com/gapless-feed/gapless/internal/httpapi/statuspage"
 )
 
 // maxRequests bounds the requests in progress under /v1/feeds, most of which are

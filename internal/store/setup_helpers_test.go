@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
 	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 const (

@@ -5,8 +5,8 @@ package store_test
 import (
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // plpgsql_check needs the functions installed, so the linter runs as a test.

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 func TestSetupRecordsRemovals(t *testing.T) {

@@ -3,8 +3,8 @@ package store_test
 import (
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
 	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 const insufficientPrivilege = "42501"

@@ -10,9 +10,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
 	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 const triggerRows = `SELECT string_agg(format('%s/%s/%s', oid, xmin, tgenabled), ' ' ORDER BY oid) FROM pg_trigger WHERE tgrelid IN ('events'::regclass, 'low'::regclass)`

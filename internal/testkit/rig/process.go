@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/scratch"
+	"github.com/gapless-feed/gapless/internal/testkit/scratch"
 )
 
 // Command is a program to run. It inherits the environment but for the GAPLESS_*

@@ -4,7 +4,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 func TestAStoppedSidecarKeepsItsPorts(t *testing.T) {

@@ -3,7 +3,7 @@ package pgtest_test
 import (
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 func TestAFreePortIsHandedOutOnce(t *testing.T) {

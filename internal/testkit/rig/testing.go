@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 // Patience bounds every wait. It is long because test machines are busy; a test

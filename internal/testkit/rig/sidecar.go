@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
 
 // Sidecar is `gapless serve` as a process. It keeps its addresses for life, and

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gapless-feed/gapless/internal/pgtest"
-	"github.com/gapless-feed/gapless/internal/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 func echoServer(t *testing.T) string {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/gapless-feed/gapless/internal/scratch"
+	"github.com/gapless-feed/gapless/internal/testkit/scratch"
 )
 
 // Superuser is the role, and the database, that every server starts with.

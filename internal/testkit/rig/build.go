@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gapless-feed/gapless/internal/scratch"
+	"github.com/gapless-feed/gapless/internal/testkit/scratch"
 )
 
 // workspace holds binaries and logs. Its janitor removes it when this process ends.
@@ -31,7 +31,7 @@ func Close() error {
 
 // ModuleRoot returns the top folder of the checkout that holds the working directory.
 var ModuleRoot = sync.OnceValues(func() (string, error) {
-	out, err := exec.Command("go", "list", "-f", "{{.Module.Dir}}", "github.com/gapless-feed/gapless/internal/rig").CombinedOutput()
+	out, err := exec.Command("go", "list", "-f", "{{.Module.Dir}}", "github.com/gapless-feed/gapless/internal/testkit/rig").CombinedOutput()
 	lines := strings.Split(strings.TrimSpace(string(out)), "\n")
 	if err != nil {
 		return "", fmt.Errorf("run this inside a checkout of Gapless, with go on the PATH: %w: %s", err, out)
