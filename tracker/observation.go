@@ -44,6 +44,21 @@ const (
 	Abandoned
 )
 
+// Outcome is what the proxy can prove about the ids that an Ended transaction
+// Returned. It says nothing of ids that were only Noticed or Counted.
+type Outcome uint8
+
+// The outcomes of a transaction.
+const (
+	// OutcomeUnknown proves nothing: each id may or may not have been committed.
+	OutcomeUnknown Outcome = iota
+	// Committed means that every id is, or once was, a committed row, unless the
+	// transaction itself deleted that row.
+	Committed
+	// RolledBack means that none of the ids was ever a committed row.
+	RolledBack
+)
+
 // Observation is one fact about a transaction that wrote to a feed's table.
 type Observation struct {
 	Kind    Kind
@@ -51,4 +66,5 @@ type Observation struct {
 	Session *Session
 	IDs     idset.Range // for Returned and Noticed
 	Rows    int64       // for Counted
+	Outcome Outcome     // for Ended
 }
