@@ -38,13 +38,6 @@ type Table struct {
 	sql statements
 }
 
-// Cluster identifies the database, and its branch of history.
-type Cluster struct {
-	SystemID    int64
-	DatabaseOID uint32
-	Timeline    uint32
-}
-
 // Relation is a table or one of its partitions. Names are not quoted.
 type Relation struct {
 	Schema, Name string
@@ -239,42 +232,4 @@ func (t *Table) readRelations(ctx context.Context, conn *pgx.Conn, id column) er
 		return nil
 	})
 	return err
-}
-
-// setupFormat is the newest version of the gapless schema that the feed can read.
-const setupFormat = 1
-
-// ledgerOf hashes the catalog rows of the triggers that record pruning. To
-// disable a trigger and enable it again changes its row, and so the hash.
-func ledgerOf(table string) string {
-	return `(SELECT CASE WHEN count(*) = 2 THEN bit_xor(hashtextextended(oid || ':' || xmin::text, 0)) & 4294967295 | 1 ELSE 0 END
-		FROM pg_trigger WHERE tgrelid = ` + table + ` AND tgname IN ('gapless_deleted', 'gapless_truncated') AND tgenabled = 'A')`
-}
-
-func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRelation) error {
-	// The control file's timeline lags after a promotion; a WAL file's name does not.
-	err := conn.QueryRow(ctx, `
-		SELECT (SELECT system_identifier FROM pg_control_system()),
-		       (SELECT oid FROM pg_database WHERE datname = current_database()),
-		       ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8, `+ledgerOf("$1"), t.OID).
-		Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &t.Ledger)
-	if sqlState(err) == stateNoPrivilege {
-		return refuse("run GRANT EXECUTE ON FUNCTION pg_control_system(), pg_current_wal_lsn(), pg_walfile_name(pg_lsn) TO "+found.role,
-			"role %s may not identify the cluster", found.role)
-	}
-	if err != nil || t.Ledger == 0 {
-		return err
-	}
-	var version int
-	err = conn.QueryRow(ctx, `SELECT version FROM gapless.version`).Scan(&version)
-	switch {
-	case sqlState(err) == stateNoPrivilege:
-		return refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA gapless TO %[1]s; GRANT SELECT ON ALL TABLES IN SCHEMA gapless TO %[1]s", found.role),
-			"role %s may not read the gapless schema", found.role)
-	case err != nil:
-		return fmt.Errorf("read the version of the gapless schema: %w", err)
-	case version > setupFormat:
-		return refuse("upgrade Gapless", "the gapless schema has version %d, and this Gapless reads up to %d", version, setupFormat)
-	}
-	return nil
 }
