@@ -21,6 +21,7 @@ feeds:
   # - table: stock_events
   #   name: stock                    # in URLs; default: the table
   #   id: id                         # default: the primary key or serial column
+  #   sequence: stock_ids            # default: the one that the id owns or defaults to
   #   key: item                      # what pack=true groups by
   #   time: created_at               # what prune --older-than reads
   #   fingerprint: [id, created_at]  # columns that never change; default: all

@@ -55,13 +55,17 @@ type Config struct {
 	LogLevel  slog.Level
 }
 
-// Feed describes one event table. Tables and columns are written as in SQL.
+// Feed describes one event table. Tables, columns and sequences are written as
+// in SQL.
 type Feed struct {
 	Table string
 	// Name is the feed's name in URLs. It is never empty.
 	Name string
 	// ID is the id column; empty if it is to be found.
 	ID string
+	// Sequence is the sequence that the ids come from; empty if the id column
+	// owns it or defaults to it.
+	Sequence string
 	// Key is the column that pack=true groups by.
 	Key string
 	// Time is the column that `prune --older-than` reads.

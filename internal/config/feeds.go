@@ -94,7 +94,7 @@ func (f *Feed) decode(node *yaml.Node) error {
 		f.Table = text(node)
 		return nil
 	}
-	single := map[key]*string{"table": &f.Table, "name": &f.Name, "id": &f.ID, "key": &f.Key, "time": &f.Time}
+	single := map[key]*string{"table": &f.Table, "name": &f.Name, "id": &f.ID, "sequence": &f.Sequence, "key": &f.Key, "time": &f.Time}
 	many := map[key]*[]string{"fingerprint": &f.Fingerprint, "snapshot": &f.Snapshot}
 	entries, err := decodeMapping(node, slices.Concat(slices.Sorted(maps.Keys(single)), slices.Sorted(maps.Keys(many))))
 	if err != nil {

@@ -119,10 +119,10 @@ func TestAccepted(t *testing.T) {
 			func(c *config.Config) { c.Feeds = feeds("events", `"a,b"`) },
 		},
 		"a feed says more": {
-			input{file: "feeds:\n- Table: s_events\n  name: S\n  id: n\n  key: item\n  time: at\n  fingerprint: [n, at]\n  snapshot: stock\n- '\"Events\"'"},
+			input{file: "feeds:\n- Table: s_events\n  name: S\n  id: n\n  sequence: app.ids\n  key: item\n  time: at\n  fingerprint: [n, at]\n  snapshot: stock\n- '\"Events\"'"},
 			func(c *config.Config) {
 				c.Feeds = append([]config.Feed{{
-					Table: "s_events", Name: "S", ID: "n", Key: "item", Time: "at",
+					Table: "s_events", Name: "S", ID: "n", Sequence: "app.ids", Key: "item", Time: "at",
 					Fingerprint: []string{"n", "at"}, Snapshot: []string{"stock"},
 				}}, feeds(`"Events"`)...)
 			},
