@@ -74,7 +74,7 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 	switch {
 	case len(lacking) > 0:
 		fmt.Fprintf(out, "  warning: triggers are missing, disabled or out of date on %s; run gapless setup again\n", harmless(abridge(lacking)))
-	case table.Ledger != 0:
+	case table.SetupID != 0:
 		fmt.Fprintln(out, "  set up: pruning is recorded exactly")
 	default:
 		fmt.Fprintln(out, "  not set up: prune lowest id first, or run gapless setup")

@@ -214,7 +214,7 @@ func (t *tail) cursorNow() cursor.Cursor {
 // newCursor returns a cursor to which no pruning that since sees is a loss.
 func (t *tail) newCursor(p cursor.Position, since cursor.Snapshot) cursor.Cursor {
 	return cursor.Cursor{
-		Position: p, History: t.history, Reader: t.reader, Ledger: t.table.Ledger, Partitions: t.partitions,
+		Position: p, History: t.history, Reader: t.reader, Ledger: t.table.SetupID, Partitions: t.partitions,
 		Issued: max(t.issued, p.High), Clear: t.table.Sequence.Min - 1,
 		Since: since, SinceThrough: t.prunedThrough,
 	}

@@ -206,7 +206,7 @@ func (s *session) reinspect(ctx context.Context) error {
 
 func (s *session) setTable(table *store.Table) {
 	var oids []uint32
-	if table.Partitioned && table.Ledger != 0 {
+	if table.Partitioned && table.SetupID != 0 {
 		for _, r := range table.Relations {
 			oids = append(oids, r.OID)
 		}
@@ -272,7 +272,7 @@ func (s *session) checkReuse(ctx context.Context, ids idset.Set) error {
 	s.feed.metrics.reusedIDs.Add(float64(reused.Count()))
 	const problem = "a row was committed at an id that was proven dead; the writer must take a new id for each attempt"
 	log := s.feed.log.With("ids", fmt.Sprintf("%.200s", reused))
-	if s.table.Ledger == 0 {
+	if s.table.SetupID == 0 {
 		log.Error(problem, "effect", "subscribers lack the row until they reload; after gapless setup they are told to")
 		return nil
 	}

@@ -27,7 +27,7 @@ func (f *Feed) Status(ctx context.Context) api.FeedStatus {
 	if t == nil {
 		return status
 	}
-	status.Generation, status.Setup = generationText(t.history), t.table.Ledger != 0
+	status.Generation, status.Setup = generationText(t.history), t.table.SetupID != 0
 	status.Floor, status.Last, status.Open = t.floor, t.High, t.Open
 	if t.prunedThrough <= t.clear {
 		status.Last = max(t.High, t.prunedThrough) // the highest committed row may be gone

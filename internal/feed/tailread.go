@@ -144,7 +144,7 @@ func (s *session) checkContinuity(result store.Tail, needs idset.Set, now time.T
 		return fmt.Errorf("%w: the sequence is behind the ids in use", errMoved)
 	case result.Lowest != nil && *result.Lowest < s.searchFrom && !needs.Contains(*result.Lowest):
 		return fmt.Errorf("%w: a row has appeared at a settled id", errMoved)
-	case s.table.Ledger == 0 && now.Sub(s.wholeAt) > s.feed.opts.Poll+overdue && s.pruningMayHavePassed(result, needs):
+	case s.table.SetupID == 0 && now.Sub(s.wholeAt) > s.feed.opts.Poll+overdue && s.pruningMayHavePassed(result, needs):
 		// Without setup, an absent id is dead only to a sidecar that kept watching.
 		return fmt.Errorf("%w: rows may have been pruned while the tail was not read", errMoved)
 	}

@@ -17,9 +17,9 @@ type Cluster struct {
 // setupFormat is the newest version of the gapless schema that the feed can read.
 const setupFormat = 1
 
-// ledgerOf hashes the catalog rows of the triggers that record pruning. To
+// setupIDOf hashes the catalog rows of the triggers that record pruning. To
 // disable a trigger and enable it again changes its row, and so the hash.
-func ledgerOf(table string) string {
+func setupIDOf(table string) string {
 	return `(SELECT CASE WHEN count(*) = 2 THEN bit_xor(hashtextextended(oid || ':' || xmin::text, 0)) & 4294967295 | 1 ELSE 0 END
 		FROM pg_trigger WHERE tgrelid = ` + table + ` AND tgname IN ('gapless_deleted', 'gapless_truncated') AND tgenabled = 'A')`
 }
@@ -29,13 +29,13 @@ func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRela
 	err := conn.QueryRow(ctx, `
 		SELECT (SELECT system_identifier FROM pg_control_system()),
 		       (SELECT oid FROM pg_database WHERE datname = current_database()),
-		       ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8, `+ledgerOf("$1"), t.OID).
-		Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &t.Ledger)
+		       ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8, `+setupIDOf("$1"), t.OID).
+		Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &t.SetupID)
 	if sqlState(err) == stateNoPrivilege {
 		return refuse("run GRANT EXECUTE ON FUNCTION pg_control_system(), pg_current_wal_lsn(), pg_walfile_name(pg_lsn) TO "+found.role,
 			"role %s may not identify the cluster", found.role)
 	}
-	if err != nil || t.Ledger == 0 {
+	if err != nil || t.SetupID == 0 {
 		return err
 	}
 	var version int

@@ -20,6 +20,9 @@ const sequenceOfColumn = `coalesce(
 	 WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = a.attrelid AND d.refobjsubid = a.attnum
 	   AND d.classid = 'pg_class'::regclass))`
 
+// defaultOfColumn is the OID of the default of pg_attribute a; 0 if it has none.
+const defaultOfColumn = `coalesce((SELECT oid FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum), 0)`
+
 type column struct {
 	Name, Quoted, Type string
 	Integer            bool
@@ -30,8 +33,9 @@ type column struct {
 	// Indexed says that a b-tree starts with the column.
 	Indexed bool
 	// Computed says that its default is more than a call of nextval.
-	Computed bool
-	Sequence uint32
+	Computed   bool
+	Sequence   uint32
+	DefaultOID uint32
 }
 
 type columns struct {
@@ -50,7 +54,7 @@ func readColumns(ctx context.Context, conn *pgx.Conn, table foundRelation) (colu
 		               WHERE indrelid = a.attrelid AND indkey[0] = a.attnum AND indisvalid AND indpred IS NULL AND amname = 'btree'),
 		       EXISTS (SELECT FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum
 		               AND pg_get_expr(adbin, adrelid) !~ '^[(]*nextval[(][(]*''([^'']|'''')*''(::text[)])?::regclass[)]([)]::[a-z]+)?$'),
-		       coalesce(`+sequenceOfColumn+`, 0)
+		       coalesce(`+sequenceOfColumn+`, 0), `+defaultOfColumn+`
 		FROM pg_attribute a JOIN pg_type ty ON ty.oid = a.atttypid, coalesce(nullif(ty.typbasetype, 0), ty.oid) base
 		WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
 		ORDER BY a.attnum`, table.oid)
@@ -100,7 +104,7 @@ func (c columns) id(configured string) (column, error) {
 			"if the application calls nextval itself, run ALTER SEQUENCE … OWNED BY %[1]s.%[2]s", c.table, id.Quoted),
 			"column %s of %s has no sequence", id.Quoted, c.table)
 	case id.Computed:
-		return id, refuse("make its default a plain nextval", "the default of column %s of %s is not just its sequence's next value", id.Quoted, c.table)
+		return id, breach("make its default a plain nextval", "the default of column %s of %s is not just its sequence's next value", id.Quoted, c.table)
 	}
 	return id, nil
 }

@@ -14,12 +14,19 @@ var ErrNoTable = errors.New("the table does not exist")
 type RefusalError struct {
 	Problem string
 	Fix     string
+	// Breach says that rows may already have committed at ids that were settled.
+	Breach bool
 }
 
 func (r *RefusalError) Error() string { return r.Problem + "; " + r.Fix }
 
 func refuse(fix, problem string, args ...any) *RefusalError {
 	return &RefusalError{Problem: fmt.Sprintf(problem, args...), Fix: fix}
+}
+
+// breach is refuse for a refusal with Breach set.
+func breach(fix, problem string, args ...any) *RefusalError {
+	return &RefusalError{Problem: fmt.Sprintf(problem, args...), Fix: fix, Breach: true}
 }
 
 // errorState is a SQLSTATE.

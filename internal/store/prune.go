@@ -66,7 +66,7 @@ func lingeringHolders(ctx context.Context, conn *pgx.Conn, t *Table) ([]tracker.
 // or top. Without setup's records, what was pruned earlier is such a hole too.
 func beforeFirstHole(ctx context.Context, conn *pgx.Conn, t *Table, top int64) (int64, error) {
 	pruned := "NULL"
-	if t.Ledger != 0 {
+	if t.SetupID != 0 {
 		pruned = fmt.Sprintf(`(SELECT max(hi) FROM gapless.pruned WHERE feed = %d::oid AND hi < (SELECT min(t.%s) FROM %s t))`, t.OID, t.ID, t.Name)
 	}
 	var through int64

@@ -128,7 +128,7 @@ func (r *Reading) Partitions(ctx context.Context) ([]uint32, error) {
 // Pruned returns which of ids the prune records name, leaving out the records
 // that the snapshot since sees.
 func (r *Reading) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapshot) (Pruning, error) {
-	if r.table.Ledger == 0 || ids.Empty() {
+	if r.table.SetupID == 0 || ids.Empty() {
 		return Pruning{}, nil
 	}
 	var records [][]int64

@@ -47,14 +47,14 @@ func newStatements(t *Table, shape rowShape) statements {
 		// Unlike pg_sequences, a plain read of the sequence takes no lock that the fence would see.
 		issued = fmt.Sprintf(`(SELECT last_value - (NOT is_called)::int FROM %s)`, t.Sequence.Name)
 	}
-	if t.Ledger != 0 {
+	if t.SetupID != 0 {
 		generation = fmt.Sprintf(`coalesce((SELECT generation FROM gapless.feeds WHERE feed = %d::oid), 0)`, t.OID)
 		snapshot = `pg_current_snapshot()::text`
 		pruned = pruneRecords(t, `xid >= pg_snapshot_xmin($6::text::pg_snapshot) AND NOT pg_visible_in_snapshot(xid, $6::text::pg_snapshot)`)
 	}
 	// The name resolves again whenever the table is dropped or renamed.
 	state := fmt.Sprintf(`%s::regclass::oid, coalesce(pg_relation_filenode(%d::oid), 0), %s, %s, %s, %s`,
-		quoteLiteral(t.Name), t.Sequence.OID, generation, ledgerOf(fmt.Sprintf("%d::oid", t.OID)), issued, snapshot)
+		quoteLiteral(t.Name), t.Sequence.OID, generation, setupIDOf(fmt.Sprintf("%d::oid", t.OID)), issued, snapshot)
 
 	return statements{
 		events: events,

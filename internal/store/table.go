@@ -21,16 +21,19 @@ type Table struct {
 	// Time is the configured time column, or "".
 	Time     string
 	Sequence Sequence
+	// DefaultOID is the id column's row in pg_attrdef; 0 if it has no default. To
+	// set a default, even the same one, makes a new row.
+	DefaultOID uint32
+	// DefaultsSum adds up those OIDs over Relations.
+	DefaultsSum int64
 	// Relations are the table, then its partitions and children.
 	Relations []Relation
 	// Partitioned says that rows can leave with a partition, firing no trigger.
 	Partitioned bool
-	// Ledger names the state of the triggers that record pruning; 0 without them.
-	Ledger uint64
+	// SetupID names the state of the triggers that record pruning; 0 without them.
+	SetupID uint64
 	// FixedColumns says that the fingerprint covers only columns that never change.
 	FixedColumns bool
-	// Keyed says that events carry a key to pack by.
-	Keyed bool
 	// Warnings are what works, but could work better.
 	Warnings []string
 	Cluster  Cluster
@@ -52,6 +55,8 @@ type Sequence struct {
 	Name string
 	// File changes whenever the sequence is restarted or altered.
 	File uint32
+	// Type is the OID of its data type: smallint, integer or bigint.
+	Type uint32
 	// Min is the lowest id that it can hand out.
 	Min int64
 	// Readable says that this role may read its position.
@@ -81,7 +86,7 @@ func Inspect(ctx context.Context, conn *pgx.Conn, feed config.Feed) (*Table, err
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{OID: found.oid, Name: found.name, ID: id.Quoted, FixedColumns: len(feed.Fingerprint) > 0, Keyed: feed.Key != ""}
+	t := &Table{OID: found.oid, Name: found.name, ID: id.Quoted, FixedColumns: len(feed.Fingerprint) > 0, DefaultOID: id.DefaultOID}
 	if err := t.readSequence(ctx, conn, id.Sequence, found.role); err != nil {
 		return nil, err
 	}
@@ -174,21 +179,21 @@ func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, ro
 	var cache, step int64
 	var cycles, logged bool
 	err := conn.QueryRow(ctx, `
-		SELECT format('%I.%I', n.nspname, c.relname), c.relfilenode, s.seqmin, s.seqcache, s.seqincrement, s.seqcycle,
+		SELECT format('%I.%I', n.nspname, c.relname), c.relfilenode, s.seqtypid, s.seqmin, s.seqcache, s.seqincrement, s.seqcycle,
 		       c.relpersistence = 'p' OR (SELECT relpersistence <> 'p' FROM pg_class WHERE oid = $2),
 		       has_sequence_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
 		FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE s.seqrelid = $1`, oid, t.OID).Scan(&s.Name, &s.File, &s.Min, &cache, &step, &cycles, &logged, &s.Readable)
+		WHERE s.seqrelid = $1`, oid, t.OID).Scan(&s.Name, &s.File, &s.Type, &s.Min, &cache, &step, &cycles, &logged, &s.Readable)
 	alter := "run ALTER SEQUENCE " + s.Name
 	switch {
 	case err != nil:
 		return fmt.Errorf("read the sequence of %s: %w", t.Name, err)
 	case step < 0:
-		return refuse(alter+" INCREMENT BY 1 NO MAXVALUE, and restart it above the highest id", "sequence %s is descending", s.Name)
+		return breach(alter+" INCREMENT BY 1 NO MAXVALUE, and restart it above the highest id", "sequence %s is descending", s.Name)
 	case cycles:
-		return refuse(alter+" NO CYCLE", "sequence %s cycles, so it can hand out an id twice", s.Name)
+		return breach(alter+" NO CYCLE", "sequence %s cycles, so it can hand out an id twice", s.Name)
 	case cache > 1:
-		return refuse(alter+" CACHE 1", "sequence %s has CACHE %d, so a connection can keep a low id for a later transaction", s.Name, cache)
+		return breach(alter+" CACHE 1", "sequence %s has CACHE %d, so a connection can keep a low id for a later transaction", s.Name, cache)
 	case !logged:
 		return refuse(alter+" SET LOGGED", "sequence %s is unlogged, so a crash restarts it", s.Name)
 	}
@@ -208,27 +213,29 @@ const tableTree = `WITH RECURSIVE tree AS (SELECT $1::oid AS oid UNION SELECT in
 func (t *Table) readRelations(ctx context.Context, conn *pgx.Conn, id column) error {
 	rows, _ := conn.Query(ctx, tableTree+`
 		SELECT n.nspname, c.relname, c.oid, a.attnum, format('%I.%I', n.nspname, c.relname), c.relkind::text,
-		       c.relpersistence = 'p', coalesce(`+sequenceOfColumn+`, $3)
+		       c.relpersistence = 'p', coalesce(`+sequenceOfColumn+`, $3), `+defaultOfColumn+`
 		FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
 		JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = $2
 		ORDER BY c.oid <> $1, c.oid`, t.OID, id.Name, id.Sequence)
 	var (
-		r        Relation
-		name     string
-		kind     relationKind
-		logged   bool
-		sequence uint32
+		r          Relation
+		name       string
+		kind       relationKind
+		logged     bool
+		sequence   uint32
+		defaultOID uint32
 	)
-	_, err := pgx.ForEachRow(rows, []any{&r.Schema, &r.Name, &r.OID, &r.IDColumn, &name, &kind, &logged, &sequence}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&r.Schema, &r.Name, &r.OID, &r.IDColumn, &name, &kind, &logged, &sequence, &defaultOID}, func() error {
 		switch {
 		case kind == kindForeign:
 			return refuse("detach it", "%s is a foreign table, whose rows do not commit with this server's transactions", name)
 		case !logged:
 			return refuse(fmt.Sprintf("run ALTER TABLE %s SET LOGGED", name), "%s is unlogged, so a crash empties it", name)
 		case sequence != id.Sequence:
-			return refuse("make it use "+t.Sequence.Name, "%s takes its ids from a sequence of its own", name)
+			return breach("make it use "+t.Sequence.Name, "%s takes its ids from a sequence of its own", name)
 		}
 		t.Relations = append(t.Relations, r)
+		t.DefaultsSum += int64(defaultOID)
 		return nil
 	})
 	return err

@@ -18,13 +18,13 @@ type Identity struct {
 	SequenceFile uint32
 	// Generation is the counter that `gapless setup` keeps; 0 without it.
 	Generation int64
-	// Ledger is as in Table.
+	// Ledger is as Table.SetupID.
 	Ledger uint64
 }
 
 // Describes reports whether the table was inspected with this identity.
 func (i Identity) Describes(t *Table) bool {
-	return i.TableOID == t.OID && i.SequenceFile == t.Sequence.File && i.Ledger == t.Ledger
+	return i.TableOID == t.OID && i.SequenceFile == t.Sequence.File && i.Ledger == t.SetupID
 }
 
 // State is what every read reports beside its rows.
@@ -95,7 +95,7 @@ func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail,
 	lo, hi := bounds(q.IDs)
 	query := func(limit int, sizeCap int64) pgx.Rows {
 		args := []any{lo, hi, limit, sizeCap, q.Floor}
-		if t.Ledger != 0 {
+		if t.SetupID != 0 {
 			args = append(args, string(cmp.Or(q.Since, seesNothing)))
 		}
 		rows, _ := conn.Query(ctx, t.sql.tail, args...)
