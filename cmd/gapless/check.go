@@ -25,12 +25,12 @@ served; warnings alone exit 0.`,
   gapless check --config config.yaml`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withFeeds(cmd, store.ConnectReader, func(conn *pgx.Conn, feeds []config.Feed) error {
+			return withFeeds(cmd, config.Check, store.ConnectReader, func(conn *pgx.Conn, feeds []config.Feed) error {
 				return checkFeeds(cmd.Context(), conn, feeds, cmd.OutOrStdout())
 			})
 		},
 	}
-	config.Database.AddFlags(cmd.Flags())
+	config.Check.AddFlags(cmd.Flags())
 	return cmd
 }
 

@@ -15,8 +15,8 @@ import (
 type connector func(ctx context.Context, dsn string) (*pgx.Conn, error)
 
 // withFeeds runs a command that works on every configured feed.
-func withFeeds(cmd *cobra.Command, connect connector, work func(*pgx.Conn, []config.Feed) error) error {
-	cfg, err := loadConfig(cmd, config.Database)
+func withFeeds(cmd *cobra.Command, scope config.Scope, connect connector, work func(*pgx.Conn, []config.Feed) error) error {
+	cfg, err := loadConfig(cmd, scope)
 	if err != nil {
 		return err
 	}

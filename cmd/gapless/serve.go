@@ -49,14 +49,15 @@ func serve(cmd *cobra.Command) error {
 		return err
 	}
 	addSpareProcessor()
-	r := &reloader{cmd: cmd, reloads: make(chan config.Config)}
-	r.level.Set(cfg.LogLevel)
-	r.logger = newLogger(cmd.ErrOrStderr(), cfg.LogFormat, &r.level)
+	var level slog.LevelVar
+	level.Set(cfg.LogLevel)
+	logger := newLogger(cmd.ErrOrStderr(), cfg.LogFormat, &level)
+	r := &reloader{cmd: cmd, logger: logger, reloads: make(chan config.Config)}
 
 	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()
 	go r.run(ctx, hangups)
-	return sidecar.Run(ctx, sidecar.Options{Config: cfg, Reloads: r.reloads, Logger: r.logger, Version: buildVersion()})
+	return sidecar.Run(ctx, sidecar.Options{Config: cfg, Reloads: r.reloads, Logger: logger, Level: &level, Version: buildVersion()})
 }
 
 // addSpareProcessor lets two cores run two event loops. A busy loop keeps one of
@@ -80,7 +81,6 @@ func newLogger(out io.Writer, format config.LogFormat, level slog.Leveler) *slog
 type reloader struct {
 	cmd     *cobra.Command
 	logger  *slog.Logger
-	level   slog.LevelVar
 	reloads chan config.Config
 }
 
@@ -96,7 +96,6 @@ func (r *reloader) run(ctx context.Context, hangups <-chan os.Signal) {
 			r.logger.Error("reload failed; the old settings stay", "error", err)
 			continue
 		}
-		r.level.Set(cfg.LogLevel)
 		select {
 		case <-ctx.Done():
 			return

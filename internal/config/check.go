@@ -14,7 +14,7 @@ var libpqVariables = []string{"PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSER
 
 // check finds the faults that lie between settings.
 func (c Config) check(scope Scope) error {
-	relays := scope == Serve && c.Listen != ListenOff
+	relays := scope >= Serve && c.Listen != ListenOff
 	if c.Upstream == "" && (relays || c.Direct == "") {
 		if !slices.ContainsFunc(libpqVariables, func(name string) bool { return os.Getenv(name) != "" }) {
 			return errors.New("no upstream is set; pass --upstream postgres://user@host:5432/database, " +

@@ -31,6 +31,9 @@ func (s Scope) Load(flags *pflag.FlagSet) (Config, error) {
 	if err == nil {
 		err = c.check(s)
 	}
+	if err == nil && s == Check {
+		_, err = c.ReadCertificates()
+	}
 	if err != nil {
 		return Config{}, err
 	}

@@ -18,6 +18,9 @@ const (
 	Database Scope = iota
 	// Serve is everything.
 	Serve
+	// Check is everything, and also tries the certificates, which the sidecar
+	// otherwise reads for itself.
+	Check
 )
 
 // key names a setting as the file does.

@@ -13,27 +13,34 @@ import (
 	"github.com/gapless-feed/gapless/internal/httpapi"
 )
 
-// reload takes up new feeds, certificates and HTTP access. No connection is dropped.
+// reload takes up new settings, all or none. No connection is dropped.
 func (s *sidecar) reload(ctx context.Context, next config.Config) {
-	var err error
-	if _, loopback := loopbackHost(s.config.HTTP); !loopback && next.Token == "" && !next.InsecureHTTP {
-		err = errors.New("the HTTP port still listens beyond loopback, so it needs its token")
-	}
-	if err == nil {
-		err = s.certificates.load(next)
-	}
-	if err == nil {
-		err = s.feeds.set(ctx, next.Feeds)
-	}
-	if err != nil {
+	if err := s.adopt(ctx, next); err != nil {
 		s.log.Error("reload failed; the old settings stay", "error", err)
 		return
 	}
-	s.setAccess(next)
 	if settings := needRestart(s.config, next); len(settings) > 0 {
 		s.log.Warn("some changes take effect only after a restart", "settings", strings.Join(settings, ", "))
 	}
 	s.log.Info("reloaded", "feeds", len(next.Feeds))
+}
+
+// adopt does all that can fail before it changes anything.
+func (s *sidecar) adopt(ctx context.Context, next config.Config) error {
+	if _, loopback := loopbackHost(s.config.HTTP); !loopback && next.Token == "" && !next.InsecureHTTP {
+		return errors.New("the HTTP port still listens beyond loopback, so it needs its token")
+	}
+	pairs, err := next.ReadCertificates()
+	if err != nil {
+		return err
+	}
+	if err := s.feeds.set(ctx, next.Feeds); err != nil {
+		return err
+	}
+	s.certificates.install(pairs)
+	s.setAccess(next)
+	s.level.Set(next.LogLevel)
+	return nil
 }
 
 func needRestart(old, next config.Config) []string {

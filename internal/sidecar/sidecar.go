@@ -2,6 +2,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,8 @@ type Options struct {
 	// Reloads, if set, brings new settings while the sidecar runs.
 	Reloads <-chan config.Config
 	Logger  *slog.Logger
+	// Level, if set, is Logger's level, which a reload changes.
+	Level   *slog.LevelVar
 	Version string
 	// Listening, if set, is called once the ports are open.
 	Listening func(Addrs)
@@ -46,7 +49,8 @@ type Options struct {
 type Addrs struct{ Proxy, HTTP net.Addr }
 
 type sidecar struct {
-	log *slog.Logger
+	log   *slog.Logger
+	level *slog.LevelVar
 	// config holds the settings that the sidecar started with.
 	config       config.Config
 	access       atomic.Pointer[httpapi.Access]
@@ -107,10 +111,12 @@ func Run(ctx context.Context, opts Options) error {
 
 func assemble(opts Options) (*sidecar, error) {
 	cfg := opts.Config
-	s := &sidecar{log: opts.Logger, config: cfg}
-	if err := s.certificates.load(cfg); err != nil {
+	s := &sidecar{log: opts.Logger, level: cmp.Or(opts.Level, new(slog.LevelVar)), config: cfg}
+	pairs, err := cfg.ReadCertificates()
+	if err != nil {
 		return nil, err
 	}
+	s.certificates.install(pairs)
 	s.setAccess(cfg)
 
 	registry := prometheus.NewRegistry()
@@ -124,7 +130,6 @@ func assemble(opts Options) (*sidecar, error) {
 	})
 	s.feeds = newFeedSet(cfg, s.hub, s.log, registry)
 	if cfg.Listen != config.ListenOff {
-		var err error
 		s.proxy, err = proxy.New(proxy.Options{
 			Upstream: cfg.Upstream, Commits: s.feeds, Wait: cfg.Wait, WaitTimeout: cfg.WaitTimeout,
 			TLS: s.certificates.proxy.tlsConfig(), TLSRequired: cfg.TLSRequired,
