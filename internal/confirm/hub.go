@@ -35,6 +35,8 @@ type Hub struct {
 	metrics *metrics
 
 	feeds atomic.Pointer[[]Feed]
+	// epochs is the node's, and has a lock of its own.
+	epochs *epochs
 	// accompanied says that another sidecar listens; written, that it has yet to be
 	// told of a write. The proxy's path touches nothing else.
 	accompanied, written atomic.Bool
@@ -59,6 +61,7 @@ func New(o Options) *Hub {
 		h.log = slog.New(slog.DiscardHandler)
 	}
 	h.node = newNode(h, o.Lease)
+	h.epochs = h.node.epochs
 	h.SetFeeds(nil)
 	h.metrics = newMetrics(o.Metrics, h)
 	return h

@@ -47,6 +47,7 @@ const (
 	kindClaim  kind = "claim"  // to a hello: owner answers for this seat; others' leases end in span
 	kindPeer   kind = "peer"   // to a hello: owner's leases end in span; flag if all are listed
 	kindBlind  kind = "blind"  // to a hello, last: leases that I do not know of end in span
+	kindBreach kind = "breach" // the feed with this generation is at least in this epoch
 )
 
 // record is one entry of the log. Its kind says which fields count.
@@ -59,6 +60,9 @@ type record struct {
 	flag  bool
 	scope scope
 	seats []seat
+
+	generation uint64
+	epoch      uint32
 }
 
 func (r record) String() string {
@@ -79,6 +83,10 @@ func (r record) String() string {
 	}
 	if r.flag {
 		put("flag", "1")
+	}
+	if r.epoch > 0 {
+		put("generation", strconv.FormatUint(r.generation, 16))
+		put("epoch", strconv.FormatUint(uint64(r.epoch), 10))
 	}
 	put("table", url.QueryEscape(r.scope.table))
 	for _, name := range r.scope.names {
@@ -166,6 +174,12 @@ func (r *record) set(key, escaped string) error {
 		r.span, err = parseSpan(value)
 	case "flag":
 		r.flag = true
+	case "generation":
+		r.generation, err = strconv.ParseUint(value, 16, 64)
+	case "epoch":
+		var epoch uint64
+		epoch, err = strconv.ParseUint(value, 10, 32)
+		r.epoch = uint32(epoch)
 	case "table":
 		r.scope.table = value
 	case "name":

@@ -12,7 +12,8 @@ hello
 join seat=public.events/caf%C3%A9+1/a%2Fb
 ask round=3 table=app.%22Events%22 name=a name=b
 answer to=CD34 round=3 seat=t/a/
-claim to=CD34 owner=EF56 ms=1500 flag=1 seat=t/a/1`
+claim to=CD34 owner=EF56 ms=1500 flag=1 seat=t/a/1
+breach generation=ffffffffffffffff epoch=2`
 
 func TestPayloadFormat(t *testing.T) {
 	m := message{version: 1, from: "AB12", serial: 7, horizon: 11 * time.Second, records: []record{
@@ -21,6 +22,7 @@ func TestPayloadFormat(t *testing.T) {
 		{kind: kindAsk, round: 3, scope: scope{`app."Events"`, []string{"a", "b"}}},
 		{kind: kindAnswer, to: "CD34", round: 3, seats: []seat{{"t", Member{Name: "a"}}}},
 		{kind: kindClaim, to: "CD34", owner: "EF56", span: 1500 * time.Millisecond, flag: true, seats: []seat{{"t", Member{"a", "1"}}}},
+		{kind: kindBreach, generation: 1<<64 - 1, epoch: 2},
 	}}
 	if got := m.encode(); len(got) != 1 || got[0] != goldenPayload {
 		t.Errorf("encoded as %q", got)
@@ -34,6 +36,7 @@ func TestGarbageIsRefused(t *testing.T) {
 	for _, payload := range []string{
 		"", "hello", "gapless 1 a 1", "gapless x a 1 1", "gapless 1  1 1", "gapless 1 a 1 -1", "gapless 1 a 1 99999999999999999",
 		"gapless 1 a 1 1\njoin seat=a/b", "gapless 1 a 1 1\nask name=%zz", "gapless 1 a 1 1\nbye ms=soon",
+		"gapless 1 a 1 1\nbreach generation=1 epoch=4294967296",
 	} {
 		if m, err := decode(payload); err == nil {
 			t.Errorf("%q decoded as %+v", payload, m)

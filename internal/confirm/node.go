@@ -19,6 +19,7 @@ type node struct {
 	lease       time.Duration
 	subscribers map[seat]*subscriber
 	waits       map[*wait]struct{}
+	epochs      *epochs
 	// session is nil while there is no connection.
 	session *session
 	// longestReach is the longest that any sidecar lets its leases run. It was last
@@ -30,6 +31,7 @@ type node struct {
 
 func newNode(d driver, lease time.Duration) *node {
 	n := &node{driver: d, lease: lease, subscribers: map[seat]*subscriber{}, waits: map[*wait]struct{}{}}
+	n.epochs = &epochs{known: map[uint64]*breach{}}
 	n.longestReach = n.reach()
 	return n
 }
@@ -43,7 +45,7 @@ func (n *node) beat() time.Duration { return max(n.lease/20, 125*time.Millisecon
 // connect begins a session on a connection that is listening. If accounted, no
 // sidecar but those present can have granted a lease that is still running.
 func (n *node) connect(now time.Time, id sidecarID, accounted bool, present []sidecarID) {
-	s := newSession(now, id, n.reach())
+	s := newSession(now, id, n.reach(), n.epochs)
 	if accounted {
 		for _, other := range present {
 			s.extend(other, now.Add(n.longestReach))
@@ -51,7 +53,8 @@ func (n *node) connect(now time.Time, id sidecarID, accounted bool, present []si
 	} else {
 		s.blindUntil = now.Add(n.longestReach)
 	}
-	// Wake-ups were lost, both ways, while there was no connection.
+	// Wake-ups and breaches were lost, both ways, while there was no connection.
+	n.epochs.retell()
 	s.say(record{kind: kindHello}, record{kind: kindWake})
 	n.driver.wakeFeeds()
 	n.session, n.longestHeard = s, now
@@ -117,6 +120,7 @@ func (n *node) apply(now time.Time, from sidecarID, r record) {
 	case kindHello:
 		s.peers[from].introduced = true
 		if from != s.id {
+			n.epochs.retell()
 			s.say(s.describe(now, from)...)
 			s.say(record{kind: kindWake})
 		}
@@ -124,6 +128,10 @@ func (n *node) apply(now time.Time, from sidecarID, r record) {
 		s.peers[from].horizon = now.Add(r.span)
 	case kindWake:
 		if from != s.id {
+			n.driver.wakeFeeds()
+		}
+	case kindBreach:
+		if n.epochs.raise(r.generation, r.epoch, false) {
 			n.driver.wakeFeeds()
 		}
 	case kindClaim, kindPeer:

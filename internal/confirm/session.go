@@ -25,6 +25,8 @@ type session struct {
 	// reach is how long after a message is sent the leases that rest on it may run.
 	reach time.Duration
 
+	// epochs is the node's. Its untold breaches go ahead of the outbox.
+	epochs *epochs
 	outbox []record
 	// due says that a message is wanted even if it has no records.
 	due bool
@@ -39,14 +41,14 @@ type session struct {
 	sentAt       time.Time
 }
 
-func newSession(now time.Time, id sidecarID, reach time.Duration) *session {
+func newSession(now time.Time, id sidecarID, reach time.Duration, epochs *epochs) *session {
 	return &session{
 		roster: roster{
 			claims:  map[seat]*claim{},
 			peers:   map[sidecarID]*peer{},
 			changes: map[change]bool{},
 		},
-		id: id, began: now, reach: reach,
+		id: id, began: now, reach: reach, epochs: epochs,
 		rounds:  map[string]uint64{},
 		unheard: map[seat]int{},
 	}
@@ -100,7 +102,9 @@ func (s *session) refresh(now time.Time, within time.Duration) {
 	}
 }
 
-func (s *session) ready() bool { return s.sent == s.echoed && (s.due || len(s.outbox) > 0) }
+func (s *session) ready() bool {
+	return s.sent == s.echoed && (s.due || len(s.outbox) > 0 || s.epochs.hasUntold())
+}
 
 // flush returns the payloads to send now, in order.
 func (s *session) flush(now time.Time) []string {
@@ -111,7 +115,7 @@ func (s *session) flush(now time.Time) []string {
 }
 
 func (s *session) drain(now time.Time) []string {
-	payloads := message{protocolVersion, s.id, s.sent + 1, s.reach, s.outbox}.encode()
+	payloads := message{protocolVersion, s.id, s.sent + 1, s.reach, append(s.epochs.takeUntold(), s.outbox...)}.encode()
 	s.outbox, s.due = nil, false
 	clear(s.rounds)
 	s.sent, s.sentAt = s.sent+uint64(len(payloads)), now
