@@ -25,6 +25,9 @@ type Table struct {
 	// Relations are the table and its partitions.
 	Relations []Relation
 	Sink      Sink
+	// HasRules says that the table or a partition has an INSTEAD rule on INSERT. The
+	// wire does not show that such a rule ran, so no outcome is then proven.
+	HasRules bool
 }
 
 // Relation is a table or a partition.
@@ -40,6 +43,14 @@ type Relation struct {
 type Sink interface {
 	// Observe is called on the relay's path and must not block.
 	Observe(tracker.Observation)
+}
+
+// DeletionSink is a Sink that also wants to hear of deletions.
+type DeletionSink interface {
+	// Deleted reports a DELETE, TRUNCATE or MERGE that names the table and may have
+	// removed rows, whether or not it goes on to commit. It is a guess from the
+	// statement's text. It is called on the relay's path and must not block.
+	Deleted()
 }
 
 // Commits is told when transactions end.
@@ -67,9 +78,14 @@ func (p *Proxy) SetWatch(watch Watch) {
 		if !reflect.ValueOf(sink).Comparable() {
 			sink = &struct{ Sink }{sink}
 		}
+		var deleted func()
+		if deletions, ok := table.Sink.(DeletionSink); ok {
+			deleted = deletions.Deleted
+		}
 		for _, r := range table.Relations {
 			targets = append(targets, observe.Target{
 				Database: table.Database, Schema: r.Schema, Name: r.Name, OID: r.OID, IDColumn: r.IDColumn, Sink: sink,
+				HasRules: table.HasRules, Deleted: deleted,
 			})
 		}
 	}

@@ -19,9 +19,15 @@ func (s *Scanner) query() Statement {
 		case current.kind != word:
 		case current.is("into") && last.is("insert") && s.depth == 0:
 			s.advance()
-			return Statement{Kind: Insert, Effect: Writes, Table: s.table()}
-		case current.is("into"), current.is("from") && last.is("delete"),
-			current.is("update") && (last.isSymbol('(') || last.isSymbol(')')):
+			insert := s.insert()
+			insert.Deletes = statement.Deletes
+			return insert
+		case current.is("from") && last.is("delete"):
+			ahead := *s // a copy, so that the loop still sees every token
+			ahead.advance()
+			statement.Effect = Writes
+			statement.Deletes.add(ahead.target())
+		case current.is("into"), current.is("update") && (last.isSymbol('(') || last.isSymbol(')')):
 			statement.Effect = Writes
 		}
 		last, dot, schema = s.advance(), last, dot

@@ -36,8 +36,11 @@ func (s *Scanner) Next() (Statement, bool) {
 	for s.token.kind != end {
 		s.read()
 	}
-	if s.cut && !s.closed && statement.Kind != Insert {
-		return Statement{Effect: statement.Effect}, true
+	if s.cut && !s.closed {
+		if statement.Kind != Insert {
+			return Statement{Effect: statement.Effect, Deletes: statement.Deletes}, true
+		}
+		statement.Upserts = true
 	}
 	return statement, true
 }
@@ -86,9 +89,16 @@ func (s *Scanner) statement() Statement {
 		return s.query()
 	case "insert":
 		s.accept("into")
-		return Statement{Kind: Insert, Effect: Writes, Table: s.table()}
-	case "update", "delete", "merge", "truncate":
+		return s.insert()
+	case "update":
 		return Statement{Kind: Other, Effect: Writes}
+	case "delete":
+		s.accept("from")
+		return Statement{Kind: Other, Effect: Writes, Deletes: Deletes{First: s.target()}}
+	case "merge":
+		return s.merge()
+	case "truncate":
+		return s.truncate()
 	case "begin", "start", "show", "fetch", "move", "close", "listen", "unlisten", "notify", "lock":
 		return Statement{Kind: Other}
 	case "commit", "end":
@@ -111,7 +121,7 @@ func (s *Scanner) utility(verb []byte) Statement {
 	case "reset":
 		return s.reset()
 	case "discard":
-		return Statement{Kind: Other, ResetsAll: s.token.is("all"), Shifts: true}
+		return Statement{Kind: Utility, ResetsAll: s.token.is("all"), Shifts: true}
 	case "prepare":
 		return s.prepare()
 	case "execute":
@@ -127,7 +137,7 @@ func (s *Scanner) utility(verb []byte) Statement {
 	case "create":
 		s.skipRoutineBody()
 	}
-	return Statement{Kind: Other, Effect: Writes, Shifts: true}
+	return Statement{Kind: Utility, Effect: Writes, Shifts: true}
 }
 
 func (s *Scanner) table() Table {
@@ -164,7 +174,7 @@ func (s *Scanner) prepare() Statement {
 		s.advance()
 	}
 	inner := s.query()
-	return Statement{Kind: Prepare, Name: name.name(), Inner: inner.Kind, Table: inner.Table}
+	return Statement{Kind: Prepare, Name: name.name(), Inner: inner.Kind, Upserts: inner.Upserts, Table: inner.Table, Deletes: inner.Deletes}
 }
 
 func (s *Scanner) copy() Statement {

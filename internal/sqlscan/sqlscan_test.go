@@ -21,6 +21,14 @@ func into(kind Kind, schema, table string) Statement {
 	return Statement{Kind: kind, Effect: Writes, Table: Table{name(schema), name(table)}}
 }
 
+func upserts(table string) Statement {
+	statement := into(Insert, "", table)
+	statement.Upserts = true
+	return statement
+}
+
+var appT = Table{name("app"), name("t")}
+
 func sets(change Assignment) Statement { return Statement{Kind: Other, Wait: &change} }
 
 var (
@@ -28,7 +36,7 @@ var (
 	calls  = Statement{Kind: Other, Effect: MayWrite, Shifts: true}
 	writes = Statement{Kind: Other, Effect: Writes}
 	shifts = Statement{Kind: Other, Shifts: true}
-	ddl    = Statement{Kind: Other, Effect: Writes, Shifts: true}
+	ddl    = Statement{Kind: Utility, Effect: Writes, Shifts: true}
 	ends   = Statement{Kind: End}
 )
 
@@ -44,10 +52,25 @@ var examples = []struct {
 	}},
 	{calls, []string{"SELECT f()", `SELECT "F" /**/ (1)`, "SELECT app.count(*)", "SELECT * FROM f(1)", "COPY (SELECT f()) TO STDOUT"}},
 	{writes, []string{
-		"UPDATE t SET a = 1", "DELETE FROM t", "SELECT 1 INTO t", "EXPLAIN (ANALYZE) INSERT INTO t VALUES (1)",
-		"WITH x AS (INSERT INTO t VALUES (1) RETURNING id) SELECT * FROM x", "WITH x AS (DELETE FROM t) SELECT 1",
+		"UPDATE t SET a = 1", "MERGE INTO t USING u ON true WHEN MATCHED THEN DO NOTHING", "SELECT 1 INTO t", "EXPLAIN (ANALYZE) INSERT INTO t VALUES (1)",
+		"WITH x AS (INSERT INTO t VALUES (1) RETURNING id) SELECT * FROM x",
 		"WITH x AS (SELECT 1) UPDATE t SET a = 1", "WITH x AS (UPDATE t SET a = 1) SELECT 1",
 	}},
+	{Statement{Kind: Other, Effect: Writes, Deletes: Deletes{First: appT}}, []string{
+		"DELETE FROM app.t USING a, b", "delete from only (App.T)", "TRUNCATE app.t", "TRUNCATE TABLE ONLY app.t RESTART IDENTITY",
+		"WITH x AS (DELETE FROM ONLY app.t) SELECT 1", "WITH x AS (SELECT 1) DELETE FROM app.t",
+		"MERGE INTO app.t USING u ON true WHEN MATCHED THEN DELETE",
+	}},
+	{Statement{Kind: Other, Effect: Writes, Deletes: Deletes{appT, &[]Table{{Name: name("u")}, appT}}}, []string{
+		"TRUNCATE app.t *, ONLY u, app.t CASCADE", "WITH x AS (DELETE FROM app.t), y AS (DELETE FROM u) DELETE FROM app.t",
+	}},
+	{Statement{Kind: Insert, Effect: Writes, Table: Table{Name: name("u")}, Deletes: Deletes{First: appT}}, []string{
+		"WITH x AS (DELETE FROM app.t RETURNING *) INSERT INTO u TABLE x",
+	}},
+	{upserts("t"), []string{
+		"INSERT INTO t VALUES (1) ON CONFLICT (a) DO/**/UPDATE SET a = 1", "WITH x AS (SELECT 1) INSERT INTO t TABLE x ON CONFLICT (a) do update SET a = 1",
+	}},
+	{into(Insert, "", "t"), []string{"INSERT INTO t VALUES ('DO UPDATE') ON CONFLICT DO NOTHING"}},
 	{ddl, []string{
 		"CREATE RULE r AS ON INSERT TO t DO (SELECT 1; SELECT 2)", "ALTER TABLE t RENAME TO u",
 		"CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1 AS end; SELECT CASE WHEN true THEN 1 END; END",
@@ -99,7 +122,8 @@ func TestOptions(t *testing.T) {
 		{`SELECT '\'; COMMIT; --'`, Options{}, []Statement{reads, ends}},
 		{`SELECT '\'; COMMIT; --'`, Options{Backslashes: true}, []Statement{reads}},
 		{"COMMIT; ROLLBACK", Options{Cut: true}, []Statement{ends, {}}},
-		{"INSERT INTO t VALUES ('a", Options{Cut: true}, []Statement{into(Insert, "", "t")}},
+		{"INSERT INTO t VALUES ('a", Options{Cut: true}, []Statement{upserts("t")}},
+		{"DELETE FROM app.t WHERE id IN (1,", Options{Cut: true}, []Statement{{Effect: Writes, Deletes: Deletes{First: appT}}}},
 	} {
 		if diff := cmp.Diff(c.want, all(c.text, c.options)); diff != "" {
 			t.Errorf("%s with %+v (-want +got):\n%s", c.text, c.options, diff)

@@ -1,7 +1,7 @@
 // Package sqlscan says what PostgreSQL statements are, from their text. It
 // follows the server's rules for quotes and comments but does not parse: what it
 // says of a statement that the server would refuse means nothing. It allocates
-// only for a statement that sets gapless.wait.
+// only for a statement that sets gapless.wait or deletes from several tables.
 package sqlscan
 
 import "hash/maphash"
@@ -23,6 +23,8 @@ const (
 	CopyFrom
 	// Procedure is CALL or DO, which may commit on the way.
 	Procedure
+	// Utility is DDL or maintenance. Some of it, such as ANALYZE, commits by itself.
+	Utility
 	// End is any statement that ends the top-level transaction.
 	End
 	// Savepoint, Release and RollbackTo act on the savepoint Name.
@@ -30,7 +32,7 @@ const (
 	Release
 	RollbackTo
 	// Execute and Deallocate act on the prepared statement Name. Prepare makes it;
-	// Inner and Table then describe what was prepared.
+	// Inner, Upserts, Table and Deletes then describe what was prepared.
 	Prepare
 	Execute
 	Deallocate
@@ -55,10 +57,34 @@ type Statement struct {
 	Shifts bool
 	// ResetsAll marks RESET ALL and DISCARD ALL.
 	ResetsAll bool
-	Table     Table
-	Name      Name
+	// Upserts says that an Insert may return rows that were there before: it has
+	// ON CONFLICT with an action other than DO NOTHING, or its end was not seen.
+	Upserts bool
+	Table   Table
+	Name    Name
+	Deletes Deletes
 	// Wait is the change to gapless.wait, if there is one.
 	Wait *Assignment
+}
+
+// Deletes are the tables that a statement names in DELETE, TRUNCATE or a MERGE
+// that deletes.
+type Deletes struct {
+	// First is zero if there is none.
+	First Table
+	// More is nil unless there are several. It is a pointer to keep a Statement small.
+	More *[]Table
+}
+
+func (d *Deletes) add(table Table) {
+	switch {
+	case d.First == Table{}:
+		d.First = table
+	case d.More == nil:
+		d.More = &[]Table{table}
+	default:
+		*d.More = append(*d.More, table)
+	}
 }
 
 // Assignment is a change to a setting.

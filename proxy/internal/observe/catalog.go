@@ -20,6 +20,10 @@ type Target struct {
 	OID          uint32
 	IDColumn     int16
 	Sink         Sink
+	// HasRules says that an INSERT may return other rows than it inserted here.
+	HasRules bool
+	// Deleted, unless nil, is told of each statement that seems to delete from it.
+	Deleted func()
 }
 
 // Limit names a bound on observing. Past one, the relay goes on.
@@ -59,6 +63,12 @@ type namedOID struct {
 	database string
 	schema   sqlscan.Name
 	oid      uint32
+	deleted  func()
+}
+
+// matches reports whether a statement that uses the candidate's name may mean it.
+func (c *namedOID) matches(database string, table sqlscan.Table) bool {
+	return covers(c.database, database) && (table.Schema == 0 || table.Schema == c.schema)
 }
 
 // SetTargets replaces the targets, for open connections too.
@@ -67,7 +77,7 @@ func (s *Shared) SetTargets(targets []Target) {
 	for _, t := range targets {
 		c.byOID[t.OID] = append(c.byOID[t.OID], t)
 		name := sqlscan.NameOf([]byte(t.Name))
-		c.byName[name] = append(c.byName[name], namedOID{t.Database, sqlscan.NameOf([]byte(t.Schema)), t.OID})
+		c.byName[name] = append(c.byName[name], namedOID{t.Database, sqlscan.NameOf([]byte(t.Schema)), t.OID, t.Deleted})
 	}
 	s.catalog.Store(c)
 }
@@ -88,7 +98,7 @@ func (s *Shared) resolve(database string, table sqlscan.Table) (oid uint32) {
 		return 0
 	}
 	for _, candidate := range c.byName[table.Name] {
-		if !covers(candidate.database, database) || table.Schema != 0 && table.Schema != candidate.schema {
+		if !candidate.matches(database, table) {
 			continue
 		}
 		if oid != 0 && oid != candidate.oid {
@@ -97,6 +107,19 @@ func (s *Shared) resolve(database string, table sqlscan.Table) (oid uint32) {
 		oid = candidate.oid
 	}
 	return oid
+}
+
+// deleted tells every target that a statement may mean by this name.
+func (s *Shared) deleted(database string, table sqlscan.Table) {
+	c := s.catalog.Load()
+	if c == nil {
+		return
+	}
+	for _, candidate := range c.byName[table.Name] {
+		if candidate.deleted != nil && candidate.matches(database, table) {
+			candidate.deleted()
+		}
+	}
 }
 
 func covers(watched, database string) bool { return watched == "" || watched == database }

@@ -47,6 +47,8 @@ type resultColumn struct {
 type run struct {
 	plan
 	started, later bool
+	// insertsOnly: by its text, every row that it returns is one that it inserted.
+	insertsOnly bool
 	// collecting: its rows may hold a watched table's ids.
 	collecting bool
 	rows       int64
@@ -77,9 +79,11 @@ func (o *Observer) start(r *paired) {
 	default:
 		run.plan, run.later = plan{Statement: r.Data.statement}, r.Data.later
 	}
+	run.insertsOnly = run.Kind == sqlscan.Insert && !run.Upserts
 	if run.Kind == sqlscan.Execute {
 		executed, _ := o.prepared.statements.get(run.Name)
-		run.Table = executed.Table
+		run.Table, run.Deletes = executed.Table, executed.Deletes
+		run.insertsOnly = executed.Kind == sqlscan.Insert && !executed.Upserts
 	}
 	run.started, run.collecting = true, o.watches(run.result.table)
 }
@@ -174,12 +178,31 @@ func (o *Observer) inserted(rows int64) {
 			continue
 		}
 		if target.IDColumn == run.attribute {
+			if kind == tracker.Returned && len(run.ids) > 0 {
+				o.txn.returned(run.insertsOnly && !target.HasRules)
+			}
 			for _, ids := range run.ids {
 				o.observe(target.Sink, tracker.Observation{Kind: kind, IDs: ids})
 			}
 		}
 		o.observe(target.Sink, tracker.Observation{Kind: tracker.Counted, Rows: rows})
 	}
+}
+
+// deleted reports the tables that the current statement names for deletion.
+func (o *Observer) deleted(command []byte, rows int64) {
+	deletes := &o.run.Deletes
+	if deletes.First.Name == 0 {
+		return
+	}
+	if deletes.More != nil {
+		for _, table := range *deletes.More {
+			o.shared.deleted(o.session.Database, table)
+		}
+	} else if rows == 0 && (string(command) == "DELETE" || string(command) == "MERGE") {
+		return // any other tag does not count the deleted rows
+	}
+	o.shared.deleted(o.session.Database, deletes.First)
 }
 
 // notice reports whether a notice is one of ours, which no application may see,

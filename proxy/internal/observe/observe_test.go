@@ -58,6 +58,7 @@ var relayed = map[string]exchange{
 	"extended insert": extended("INSERT INTO events VALUES ($1) RETURNING id", idColumn, idRow, tag("INSERT 0 1"), ready('I')),
 	"transaction": simple("BEGIN; SAVEPOINT a; INSERT INTO events VALUES (1); RELEASE a; COMMIT",
 		tag("BEGIN"), tag("SAVEPOINT"), tag("INSERT 0 1"), tag("RELEASE"), tag("COMMIT"), ready('I')),
+	"delete": simple("WITH x AS (SELECT 1) DELETE FROM events", tag("DELETE 1"), ready('I')),
 	"copy": {
 		encode(&pgproto3.Query{String: "COPY events FROM STDIN"}, &pgproto3.CopyData{Data: []byte("1\n")}, synced, &pgproto3.CopyDone{}),
 		encode(&pgproto3.CopyInResponse{}, tag("COPY 1"), ready('I')),
@@ -79,7 +80,7 @@ func (f *sinkFunc) Observe(o tracker.Observation) { (*f)(o) }
 
 func loggedIn(wait api.Audience, sink sinkFunc) *Observer {
 	shared := &Shared{Wrote: func(*tracker.Session) {}, Exceeded: func(Limit) {}}
-	shared.SetTargets([]Target{{Schema: "public", Name: "events", OID: eventsOID, IDColumn: 1, Sink: &sink}})
+	shared.SetTargets([]Target{{Schema: "public", Name: "events", OID: eventsOID, IDColumn: 1, Sink: &sink, Deleted: func() {}}})
 	packet := encode(&pgproto3.StartupMessage{ProtocolVersion: pgproto3.ProtocolVersion30, Parameters: map[string]string{"user": "app"}})
 	o := New(Config{Shared: shared, Startup: packet, Wait: wait})
 	o.FromServer(nil, encode(&pgproto3.AuthenticationOk{}, ready('I')))
@@ -92,7 +93,7 @@ func play(t *testing.T, e exchange, size int, wait api.Audience) (output []byte,
 	var log strings.Builder
 	var open tracker.TxnID
 	o := loggedIn(wait, func(o tracker.Observation) {
-		fmt.Fprintln(&log, o.Kind, o.IDs, o.Rows)
+		fmt.Fprintln(&log, o.Kind, o.IDs, o.Rows, o.Outcome)
 		isEnd := o.Kind == tracker.Ended || o.Kind == tracker.Abandoned
 		if open != o.Txn && (isEnd || open != 0) {
 			t.Fatalf("%+v while transaction %d is open", o, open)
@@ -198,6 +199,20 @@ func TestPastTheLimitOnRequestsInFlight(t *testing.T) {
 	run(simple("SET gapless.wait = off", tag("SET"), ready('I')), pgwire.MaxInFlight)
 	if output := run(relayed["extended insert"], 1); !bytes.Contains(output, []byte("set it again")) {
 		t.Errorf("a commit says nothing of the setting that was missed: %q", output)
+	}
+}
+
+// A cancel request that comes during a commit is reported after it, and a pooler
+// that loses the server reports an error of its own. Neither can be timed on a real server.
+func TestAnErrorThatMayFollowTheCommitProvesNothing(t *testing.T) {
+	for code, want := range map[string]tracker.Outcome{"23505": tracker.RolledBack, "57014": tracker.OutcomeUnknown, "08006": tracker.OutcomeUnknown} {
+		var last tracker.Observation
+		o := loggedIn(api.Audience{}, func(o tracker.Observation) { last = o })
+		e := extended("INSERT INTO events VALUES ($1) RETURNING id", idColumn, idRow, tag("INSERT 0 1"), &pgproto3.ErrorResponse{Code: code}, ready('I'))
+		o.FromClient(e.requests)
+		if o.FromServer(nil, e.replies); last.Kind != tracker.Ended || last.Outcome != want {
+			t.Errorf("after %s: %+v, want outcome %v", code, last, want)
+		}
 	}
 }
 

@@ -91,7 +91,7 @@ func (o *Observer) Woke() bool {
 }
 
 // Close abandons the open transaction. The server may have committed it.
-func (o *Observer) Close() { o.endTransaction(tracker.Abandoned) }
+func (o *Observer) Close() { o.endTransaction(abandoned) }
 
 // noteLoss reacts when the pipeline has stopped pairing. Statements and portals
 // may be replaced unseen from then on, so all are forgotten.
@@ -101,7 +101,7 @@ func (o *Observer) noteLoss() {
 	}
 	if o.lost = !o.lost; o.lost {
 		o.shared.Exceeded(LimitInFlight)
-		o.closeSinks(tracker.Abandoned)
+		o.closeSinks(abandoned)
 		if o.wait.inFlight > 0 {
 			o.wait.loseTrack()
 		}

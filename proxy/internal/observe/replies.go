@@ -39,7 +39,7 @@ func (o *Observer) reply(typ byte, msg pgwire.Message) verdict {
 		o.start(r)
 		o.suspend()
 	case pgwire.ErrorResponse:
-		o.fail(r)
+		o.fail(r, msg.Body())
 	case pgwire.FunctionCallResponse:
 		o.txn.did(sqlscan.MayWrite)
 	default:
@@ -92,6 +92,7 @@ func (o *Observer) complete(command []byte, rows int64) verdict {
 		return v
 	}
 	o.ran(effectOf(command))
+	o.deleted(command, rows)
 	switch statement := &o.run.Statement; string(command) {
 	case "INSERT":
 		o.inserted(rows)
@@ -116,7 +117,9 @@ func (o *Observer) tidy(command []byte) {
 	switch p, statement := &o.prepared, &o.run.Statement; string(command) {
 	case "PREPARE":
 		if statement.Kind == sqlscan.Prepare {
-			o.remember(statement.Name, sqlscan.Statement{Kind: statement.Inner, Table: statement.Table, Effect: sqlscan.Writes})
+			o.remember(statement.Name, sqlscan.Statement{
+				Kind: statement.Inner, Effect: sqlscan.Writes, Upserts: statement.Upserts, Table: statement.Table, Deletes: statement.Deletes,
+			})
 		} else {
 			p.statements.named = nil
 		}
@@ -151,6 +154,9 @@ func (o *Observer) ran(least sqlscan.Effect) {
 	if statement.Kind == sqlscan.Unknown {
 		o.txn.did(sqlscan.MayWrite)
 	}
+	if o.txn.hasIDs && !o.txn.inBlock && o.run.mayEndTransaction() {
+		o.txn.doubtful = true
+	}
 	if statement.Shifts || statement.Kind == sqlscan.Unknown || statement.ResetsAll && o.prepared.shifted {
 		o.prepared.era++
 		o.prepared.shifted, o.txn.shifted = true, true
@@ -161,6 +167,7 @@ func (o *Observer) ran(least sqlscan.Effect) {
 // has by then run to its end, and asyncpg's fetchval never asks for its tag.
 func (o *Observer) suspend() {
 	o.ran(sqlscan.Reads)
+	o.deleted(nil, 0)
 	if o.run.Kind == sqlscan.Insert {
 		o.inserted(0)
 	}
@@ -168,11 +175,14 @@ func (o *Observer) suspend() {
 	o.run.reset()
 }
 
-func (o *Observer) fail(r *paired) {
+func (o *Observer) fail(r *paired, body []byte) {
 	if r == nil || r.Type == pgwire.Execute || r.Type == pgwire.Statement || r.Type == pgwire.Query {
 		o.start(r)
 		o.ran(sqlscan.Reads)
 		o.txn.partlyCommitted = o.run.Kind == sqlscan.Procedure || o.run.Kind == sqlscan.Unknown
+	}
+	if code, _ := pgwire.Report(body); mayFollowCommit(code) {
+		o.txn.interrupted = true
 	}
 	o.txn.failed = true
 	o.run.reset()

@@ -21,7 +21,11 @@ type transaction struct {
 	failed bool
 	// partlyCommitted: what failed may have been a procedure that had committed.
 	partlyCommitted bool
-	hadSavepoint    bool
+	// savepoints is at least the number that are open. It rests on tags alone.
+	savepoints int
+	// inBlock: it is known to be inside BEGIN, where only a statement of kind End can end it.
+	inBlock bool
+	evidence
 	// shifted: it changed what names stand for, which its end may undo.
 	shifted bool
 }
@@ -40,11 +44,18 @@ func (o *Observer) observe(sink Sink, observation tracker.Observation) {
 	sink.Observe(observation)
 }
 
-func (o *Observer) closeSinks(kind tracker.Kind) {
+func (o *Observer) closeSinks(how ending) {
 	sinks := o.txn.sinks
+	if len(sinks) == 0 {
+		return
+	}
+	last := tracker.Observation{Kind: tracker.Ended, Txn: o.txn.id, Session: o.session, Outcome: o.txn.outcome(how)}
+	if how == abandoned {
+		last.Kind = tracker.Abandoned
+	}
 	o.txn.sinks = sinks[:0]
 	for _, sink := range sinks {
-		sink.Observe(tracker.Observation{Kind: kind, Txn: o.txn.id, Session: o.session})
+		sink.Observe(last)
 	}
 	clear(sinks)
 }
@@ -55,16 +66,18 @@ func (o *Observer) closeSinks(kind tracker.Kind) {
 // The exception is an EXECUTE of a COMMIT that a Parse prepared: its tag comes
 // first. A statement whose text was not seen could be one.
 func (o *Observer) control(command []byte) (v verdict, isControl bool) {
-	if kind := o.run.Kind; (kind == sqlscan.Execute || kind == sqlscan.Unknown) &&
-		(string(command) == "COMMIT" || string(command) == "ROLLBACK") {
-		o.closeSinks(tracker.Abandoned)
-		if kind == sqlscan.Execute { // ReadyForQuery will tell
-			o.txn.failed = string(command) == "ROLLBACK"
+	tagMayBeEarly := (o.run.Kind == sqlscan.Execute || o.run.Kind == sqlscan.Unknown) &&
+		(string(command) == "COMMIT" || string(command) == "ROLLBACK")
+	if tagMayBeEarly {
+		o.closeSinks(abandoned)
+		if o.run.Kind == sqlscan.Execute { // ReadyForQuery will tell
+			o.txn.failed, o.txn.doubtful = string(command) == "ROLLBACK", true
 			return v, true
 		}
 	}
 	switch string(command) {
 	case "BEGIN", "START TRANSACTION":
+		o.txn.inBlock = true
 	case "COMMIT":
 		v = o.commit()
 	case "COMMIT PREPARED":
@@ -74,21 +87,24 @@ func (o *Observer) control(command []byte) (v verdict, isControl bool) {
 		o.rollback()
 	case "ROLLBACK PREPARED":
 		o.txn.did(sqlscan.Writes)
-		o.abort(tracker.Ended)
+		o.abort(rolledBack)
 	case "PREPARE TRANSACTION": // keeps its settings, as a commit does
 		o.wait.commit()
 		o.txn.effect = sqlscan.Reads
-		o.endTransaction(tracker.Abandoned)
+		o.endTransaction(abandoned)
 	case "SAVEPOINT":
-		o.txn.hadSavepoint = true
+		o.txn.savepoints++
 		if !o.wait.savepoint(o.run.Name) {
 			o.shared.Exceeded(LimitSavepoints)
 		}
 	case "RELEASE":
+		o.txn.savepoints = max(o.txn.savepoints-1, 0)
 		o.wait.release(o.run.Name)
 	default:
 		return v, false
 	}
+	// What follows may still join the transaction that the tag seemed to end.
+	o.txn.doubtful = o.txn.doubtful || tagMayBeEarly
 	return v, true
 }
 
@@ -96,16 +112,17 @@ func (o *Observer) control(command []byte) (v verdict, isControl bool) {
 // COMMIT or PREPARE TRANSACTION that came too late.
 func (o *Observer) rollback() {
 	switch kind := o.run.Kind; {
-	case !o.txn.hadSavepoint, kind == sqlscan.End && !o.run.later:
-		o.abort(tracker.Ended)
+	case o.txn.savepoints == 0, kind == sqlscan.End && !o.run.later:
+		o.abort(rolledBack)
 	case kind == sqlscan.End:
-		o.abort(tracker.Abandoned)
+		o.abort(abandoned)
 	case kind == sqlscan.RollbackTo:
 		o.wait.rollbackTo(o.run.Name)
+		o.txn.partlyUndone = o.txn.hasIDs
 		o.undone()
 	default: // it may be either; ReadyForQuery will tell
-		o.closeSinks(tracker.Abandoned)
-		o.txn.failed = true
+		o.closeSinks(abandoned)
+		o.txn.failed, o.txn.doubtful = true, true
 		o.undone()
 	}
 }
@@ -119,6 +136,7 @@ func (o *Observer) ready(status byte) verdict {
 	switch {
 	case !o.settled:
 		o.txn.failed, o.txn.partlyCommitted = status == pgwire.StatusFailed, false
+		o.txn.inBlock, o.txn.interrupted = true, false
 		return verdict{}
 	case !o.txn.failed:
 		return o.commit()
@@ -127,20 +145,20 @@ func (o *Observer) ready(status byte) verdict {
 	if o.txn.partlyCommitted {
 		v = o.barrier()
 	}
-	o.abort(tracker.Ended)
+	o.abort(rolledBack)
 	return v
 }
 
 func (o *Observer) commit() verdict {
 	v := o.barrier()
 	o.wait.commit()
-	o.endTransaction(tracker.Ended)
+	o.endTransaction(committed)
 	return v
 }
 
-func (o *Observer) abort(kind tracker.Kind) {
+func (o *Observer) abort(how ending) {
 	o.wait.rollback()
-	o.endTransaction(kind)
+	o.endTransaction(how)
 }
 
 // barrier decides whether the reply to a commit is held.
@@ -155,8 +173,8 @@ func (o *Observer) barrier() verdict {
 	}
 }
 
-func (o *Observer) endTransaction(kind tracker.Kind) {
-	o.closeSinks(kind)
+func (o *Observer) endTransaction(how ending) {
+	o.closeSinks(how)
 	wrote := o.txn.effect == sqlscan.Writes
 	o.undone()
 	o.txn = transaction{sinks: o.txn.sinks}
