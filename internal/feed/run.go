@@ -120,7 +120,7 @@ func (f *Feed) inspect(ctx context.Context, l link) (*store.Table, error) {
 	next := Target{Backend: l.backend, Table: old.Table}
 	if table != nil {
 		next.Table = table
-		if old.Table == nil || !slices.Equal(old.Table.Warnings, table.Warnings) {
+		if old.Table == nil || old.Table.HasRules != table.HasRules || !slices.Equal(old.Table.Warnings, table.Warnings) {
 			for _, warning := range table.Warnings {
 				f.log.Warn(warning)
 			}

@@ -106,7 +106,7 @@ func (s *feedSet) rewatch() {
 		if target.Table == nil {
 			continue
 		}
-		table := proxy.Table{Sink: f}
+		table := proxy.Table{Sink: f, HasRules: target.Table.HasRules}
 		if direct {
 			table.Database = target.Backend.Database
 		}

@@ -30,6 +30,8 @@ type Table struct {
 	Relations []Relation
 	// Partitioned says that rows can leave with a partition, firing no trigger.
 	Partitioned bool
+	// HasRules says that an INSERT into one of the Relations may run something else instead.
+	HasRules bool
 	// SetupID names the state of the triggers that record pruning; 0 without them.
 	SetupID uint64
 	// FixedColumns says that the fingerprint covers only columns that never change.
@@ -94,6 +96,9 @@ func Inspect(ctx context.Context, conn *pgx.Conn, feed config.Feed) (*Table, err
 		return nil, err
 	}
 	t.Partitioned = found.kind == kindPartitioned || len(t.Relations) > 1
+	if err := t.readRules(ctx, conn); err != nil {
+		return nil, err
+	}
 	if err := t.readCluster(ctx, conn, found); err != nil {
 		return nil, err
 	}
