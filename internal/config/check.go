@@ -24,7 +24,11 @@ func (c Config) check(scope Scope) error {
 			return fmt.Errorf("upstream: %w", err)
 		}
 	}
-	return errors.Join(checkFeedNames(c.Feeds), c.checkLoop(relays), c.checkExposure(), c.checkTLS())
+	err := errors.Join(checkFeedNames(c.Feeds), c.checkLoop(relays), c.checkExposure(), c.checkTLS())
+	if err == nil && scope == Check {
+		_, err = c.ReadCertificates()
+	}
+	return err
 }
 
 func (c Config) checkLoop(relays bool) error {

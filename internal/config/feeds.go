@@ -15,10 +15,30 @@ import (
 
 const maxFeedNameBytes = 255
 
-func parseFeed(table string) (Feed, error) {
-	feed := Feed{Table: table}
-	err := feed.complete()
-	return feed, err
+// readFeed reads a table's name, or a mapping that says more.
+func readFeed(item entry) (Feed, error) {
+	f := Feed{Table: trimmed(item.node)}
+	if item.node.Kind != yaml.ScalarNode {
+		fields := map[key]field{
+			"table":       scalar(&f.Table, asTyped),
+			"name":        scalar(&f.Name, asTyped),
+			"id":          scalar(&f.ID, asTyped),
+			"sequence":    scalar(&f.Sequence, asTyped),
+			"key":         scalar(&f.Key, asTyped),
+			"time":        scalar(&f.Time, asTyped),
+			"fingerprint": words(&f.Fingerprint, asTyped),
+			"snapshot":    words(&f.Snapshot, asTyped),
+		}
+		entries, err := item.mapping(slices.Sorted(maps.Keys(fields)))
+		for _, e := range entries {
+			err = errors.Join(err, fields[e.key].set(e))
+		}
+		if err != nil {
+			return f, err
+		}
+	}
+	err := f.complete()
+	return f, item.blame(err)
 }
 
 // complete gives the feed its default name and checks it.
@@ -47,68 +67,6 @@ func checkFeedNames(feeds []Feed) error {
 			return fmt.Errorf("feeds: two are named %s; remove one, or give it another name in the config file", Quote(feed.Name))
 		}
 		seen[feed.Name] = true
-	}
-	return nil
-}
-
-// splitList splits text at the commas that are outside SQL's double quotes.
-func splitList(text string) []string {
-	var items []string
-	quoted, start := false, 0
-	for i, r := range text + "," {
-		if r == '"' {
-			quoted = !quoted
-		}
-		if r == ',' && (!quoted || i == len(text)) {
-			if item := strings.TrimSpace(text[start:i]); item != "" {
-				items = append(items, item)
-			}
-			start = i + 1
-		}
-	}
-	return items
-}
-
-// decodeFeeds reads a list whose items are tables, or mappings that say more.
-func decodeFeeds(node *yaml.Node) ([]Feed, error) {
-	if node.Kind == yaml.ScalarNode {
-		return decodeFeeds(&yaml.Node{Kind: yaml.SequenceNode, Content: splitScalar(node)})
-	}
-	if node.Kind != yaml.SequenceNode {
-		return nil, faultAt(node, errors.New(`feeds is a list; start each feed with a dash, as in "- table: events"`))
-	}
-	feeds := make([]Feed, len(node.Content))
-	for i, item := range node.Content {
-		if err := feeds[i].decode(resolve(item)); err != nil {
-			return nil, err
-		}
-		if err := feeds[i].complete(); err != nil {
-			return nil, faultAt(item, fmt.Errorf("feeds: %w", err))
-		}
-	}
-	return feeds, nil
-}
-
-func (f *Feed) decode(node *yaml.Node) error {
-	if node.Kind == yaml.ScalarNode {
-		f.Table = text(node)
-		return nil
-	}
-	single := map[key]*string{"table": &f.Table, "name": &f.Name, "id": &f.ID, "sequence": &f.Sequence, "key": &f.Key, "time": &f.Time}
-	many := map[key]*[]string{"fingerprint": &f.Fingerprint, "snapshot": &f.Snapshot}
-	entries, err := decodeMapping(node, slices.Concat(slices.Sorted(maps.Keys(single)), slices.Sorted(maps.Keys(many))))
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if target, ok := single[entry.key]; ok {
-			*target, err = entry.text()
-		} else {
-			*many[entry.key], err = entry.texts()
-		}
-		if err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -1,68 +1,91 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// file is what a config file sets.
-type file struct {
-	path string
-	// values holds a string, a []string or a []Feed for each key, as viper wants it.
-	values map[string]any
-	lines  map[key]int
-}
-
-// readFile checks every key, whatever the scope, and leaves the values as text.
-func readFile(path string) (file, error) {
-	f := file{path: path, values: map[string]any{}, lines: map[key]int{}}
+// readFile returns a config file's entries. It checks every key, whatever the
+// scope, and no value. Viper's own reader would turn the token 0123 into the
+// number 83, and could not say on which line a fault is.
+func readFile(path string) ([]entry, error) {
 	if path == "" {
-		return f, nil
+		return nil, nil
 	}
-	source, err := readText(path)
+	text, err := readText(path)
 	if err != nil {
-		return f, fmt.Errorf("config: %w", err)
+		return nil, fmt.Errorf("config: %w", err)
 	}
-	root, err := parseYAML(source)
-	if root != nil {
-		err = f.decode(root)
-	}
+	root, err := parseYAML(undoPasting(text))
 	if err != nil {
-		return f, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return f, nil
+	if root == nil {
+		return nil, nil
+	}
+	var known []key
+	for _, one := range settings(&Config{}) {
+		known = append(known, one.key)
+	}
+	return entry{node: root, kind: inFile, source: path}.mapping(known)
 }
 
-func (f file) decode(root *yaml.Node) error {
-	var known []key
-	shapes := map[key]shape{}
-	for _, one := range settings(&Config{}) {
-		known, shapes[one.key] = append(known, one.key), one.shape
-	}
-	entries, err := decodeMapping(root, known)
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		name := string(e.key)
+// parseYAML returns the root of the text's one document, or nil if it is empty.
+func parseYAML(text string) (root *yaml.Node, _ error) {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
 		switch {
-		case e.key == keyFeeds:
-			f.values[name], err = decodeFeeds(e.value)
-		case shapes[e.key] == manyValues:
-			f.values[name], err = e.texts()
-		case e.key == "wait" && e.value.Kind == yaml.SequenceNode:
-			var names []string
-			names, err = e.texts()
-			f.values[name] = strings.Join(names, ",")
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(err)
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document starts here; remove the ---", document.Line)
 		default:
-			f.values[name], err = e.text()
+			root = document.Content[0]
 		}
-		if err != nil {
-			return err
-		}
-		f.lines[e.key] = e.value.Line
 	}
-	return nil
+}
+
+func syntaxError(err error) error {
+	reason := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(reason, "unknown anchor") {
+		// The message would repeat the value, which may be a secret.
+		reason = "a value starts with * but names no anchor"
+	}
+	return fmt.Errorf("%s; line up the keys, put a space after each one's colon, and put odd values in single quotes", reason)
+}
+
+// mapping returns the entries inside e that have a value. Keys may be in any
+// case, and have hyphens as flags do.
+func (e entry) mapping(known []key) ([]entry, error) {
+	e.key = ""
+	if e.node.Kind != yaml.MappingNode {
+		return nil, e.blame(errors.New(`expected "key: value" lines, with a space after the colon`))
+	}
+	var entries []entry
+	lines := map[key]int{}
+	for pair := range slices.Chunk(e.node.Content, 2) {
+		name, value := e.part(pair[0]), e.part(pair[1])
+		typed := strings.TrimSpace(pair[0].Value)
+		value.key = key(strings.ReplaceAll(strings.ToLower(typed), "-", "_"))
+		if !slices.Contains(known, value.key) {
+			return nil, name.blame(unknownKey(typed, known))
+		}
+		if line, repeated := lines[value.key]; repeated {
+			return nil, name.blame(fmt.Errorf("%s is already set on line %d; keep one of them", value.key, line))
+		}
+		lines[value.key] = name.node.Line
+		if !isNull(value.node) {
+			entries = append(entries, value)
+		}
+	}
+	return entries, nil
 }

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
+	"slices"
 
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
+	"go.yaml.in/yaml/v3"
 )
 
 // Load reads the scope's settings from flags, which AddFlags defined, then from
@@ -16,23 +17,18 @@ import (
 func (s Scope) Load(flags *pflag.FlagSet) (Config, error) {
 	c := Default()
 	wanted := s.settings(&c)
-	from, err := openSources(flags, wanted)
+	given, err := gather(flags, wanted)
 	if err != nil {
 		return Config{}, err
 	}
-	overruled, err := from.weakerToken()
+	err = keepOneToken(given)
 	for _, one := range wanted {
-		if origin := from.origin(one.key); origin.layer != unset && one.key != overruled {
-			if fault := from.apply(one, &c); fault != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", origin.name, fault))
-			}
+		if e, ok := given[one.key]; ok {
+			err = errors.Join(err, one.set(e))
 		}
 	}
 	if err == nil {
 		err = c.check(s)
-	}
-	if err == nil && s == Check {
-		_, err = c.ReadCertificates()
 	}
 	if err != nil {
 		return Config{}, err
@@ -40,103 +36,61 @@ func (s Scope) Load(flags *pflag.FlagSet) (Config, error) {
 	return c, nil
 }
 
-// sources is the three layers, merged by viper.
-type sources struct {
-	merged *viper.Viper
-	flags  *pflag.FlagSet
-	file   file
-}
-
-func openSources(flags *pflag.FlagSet, wanted []setting) (sources, error) {
-	s := sources{merged: viper.New(), flags: flags}
-	err := s.bind(keyConfig)
+// gather has viper choose each setting's strongest source.
+func gather(flags *pflag.FlagSet, wanted []setting) (map[key]entry, error) {
+	merged := viper.New()
+	bind := func(k key) error {
+		return errors.Join(
+			merged.BindPFlag(string(k), flags.Lookup(k.flag())),
+			merged.BindEnv(append([]string{string(k)}, k.variables()...)...))
+	}
+	if err := bind(keyConfig); err != nil {
+		return nil, err
+	}
+	file, err := readFile(merged.GetString(string(keyConfig)))
+	for _, e := range file {
+		merged.SetDefault(string(e.key), e)
+	}
+	given := map[key]entry{}
 	for _, one := range wanted {
-		err = errors.Join(err, s.bind(one.key))
-	}
-	if err != nil {
-		return s, err
-	}
-	if s.file, err = readFile(s.merged.GetString(string(keyConfig))); err != nil {
-		return s, err
-	}
-	return s, s.merged.MergeConfigMap(s.file.values)
-}
-
-func (s sources) bind(k key) error {
-	return errors.Join(
-		s.merged.BindPFlag(string(k), s.flags.Lookup(k.flag())),
-		s.merged.BindEnv(append([]string{string(k)}, k.variables()...)...))
-}
-
-func (s sources) apply(one setting, c *Config) error {
-	if one.shape != manyValues {
-		return one.set(strings.TrimSpace(s.merged.GetString(string(one.key))))
-	}
-	var items []string
-	switch value := s.merged.Get(string(one.key)).(type) {
-	case []Feed:
-		c.Feeds = value
-		return nil
-	case []string:
-		items = value
-	case string:
-		items = splitList(value)
-	}
-	if len(items) == 0 && s.flags.Changed(one.key.flag()) {
-		items = []string{""} // viper drops a lone empty argument
-	}
-	for _, item := range items {
-		if err := one.set(strings.TrimSpace(item)); err != nil {
-			return err
+		if err = errors.Join(err, bind(one.key)); merged.IsSet(string(one.key)) {
+			given[one.key] = chosen(merged, flags, one.key)
 		}
+	}
+	return given, err
+}
+
+// chosen labels viper's choice with its source, which viper does not tell.
+func chosen(merged *viper.Viper, flags *pflag.FlagSet, k key) entry {
+	if e, fromFile := merged.Get(string(k)).(entry); fromFile {
+		return e
+	}
+	flag, node := flags.Lookup(k.flag()), literal(merged.GetString(string(k)), 0)
+	if !flag.Changed {
+		set := slices.IndexFunc(k.variables(), func(name string) bool { return os.Getenv(name) != "" })
+		return entry{key: k, node: node, kind: inEnvironment, source: k.variables()[set]}
+	}
+	if repeated, ok := flag.Value.(pflag.SliceValue); ok {
+		node = &yaml.Node{Kind: yaml.SequenceNode}
+		for _, item := range repeated.GetSlice() {
+			node.Content = append(node.Content, literal(item, 0))
+		}
+	}
+	return entry{key: k, node: node, kind: inFlags, source: "--" + flag.Name}
+}
+
+// keepOneToken drops the weaker of the two ways to give the token.
+func keepOneToken(given map[key]entry) error {
+	token, file := given[keyToken], given[keyTokenFile]
+	empty := func(e entry) bool { text, err := e.text(); return text == "" && err == nil }
+	switch {
+	case token.kind == unset || file.kind == unset:
+	case token.kind > file.kind, token.kind == file.kind && empty(file):
+		delete(given, keyTokenFile)
+	case token.kind < file.kind, empty(token):
+		delete(given, keyToken)
+	default:
+		return fmt.Errorf("%s and %s are both set; keep one of them", token, file)
 	}
 	return nil
-}
-
-// layer ranks the sources, the weakest first.
-type layer int
-
-const (
-	unset layer = iota
-	inFile
-	inEnvironment
-	inFlags
-)
-
-// origin is where a setting's value comes from, named as the user wrote it.
-type origin struct {
-	layer layer
-	name  string
-}
-
-func (s sources) origin(k key) origin {
-	if s.flags.Changed(k.flag()) {
-		return origin{inFlags, "--" + k.flag()}
-	}
-	if s.flags.Lookup(k.flag()) == nil {
-		return origin{}
-	}
-	for _, variable := range k.variables() {
-		if os.Getenv(variable) != "" {
-			return origin{inEnvironment, variable}
-		}
-	}
-	if line, ok := s.file.lines[k]; ok {
-		return origin{inFile, fmt.Sprintf("%s: line %d: %s", s.file.path, line, k)}
-	}
-	return origin{}
-}
-
-// weakerToken returns which of the two ways to give the token to ignore.
-func (s sources) weakerToken() (key, error) {
-	token, file := s.origin(keyToken), s.origin(keyTokenFile)
-	switch {
-	case token.layer > file.layer:
-		return keyTokenFile, nil
-	case token.layer < file.layer || s.merged.GetString(string(keyToken)) == "":
-		return keyToken, nil
-	case s.merged.GetString(string(keyTokenFile)) == "":
-		return keyTokenFile, nil
-	}
-	return keyTokenFile, fmt.Errorf("%s and %s are both set; keep one of them", token.name, file.name)
 }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -48,14 +47,6 @@ func (k key) variables() []string {
 	return []string{"GAPLESS_" + strings.ToUpper(string(k))}
 }
 
-type shape int
-
-const (
-	oneValue shape = iota
-	onOff
-	manyValues
-)
-
 // setting ties a key to a field of one Config.
 type setting struct {
 	key   key
@@ -64,31 +55,24 @@ type setting struct {
 	field
 }
 
-type field struct {
-	shape   shape
-	initial string
-	// set stores one value; a field of many values appends it.
-	set func(text string) error
-}
-
 // settings lists every setting, bound to c's fields.
 func settings(c *Config) []setting {
 	return []setting{
 		{"upstream", Database, "PostgreSQL, as a libpq URL or key/value `DSN`; PG* variables fill in the rest", scalar(&c.Upstream, parseDSN)},
 		{"direct", Database, "`DSN` for the sidecar's own reads, when the upstream is a pooler", scalar(&c.Direct, parseDSN)},
-		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL; repeat for more", list(&c.Feeds, parseFeed)},
+		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL; repeat for more", list(&c.Feeds, readFeed)},
 
 		{"listen", Serve, "`ADDRESS` for applications: host:port, a Unix socket's path, or off", scalar(&c.Listen, parseListen)},
 		{"http", Serve, "`ADDRESS` for subscribers, metrics and the status page", scalar(&c.HTTP, parseHostPort)},
 		{"poll", Serve, "`DURATION` between looks for writers that bypass the proxy", scalar(&c.Poll, ParseDuration)},
 		{"lease", Serve, "`DURATION` for which a silent subscriber is still waited for", scalar(&c.Lease, parseLease)},
-		{"wait", Serve, "hold each commit's reply for these `SUBSCRIBERS`: off, all, or a,b", scalar(&c.Wait, parseWait)},
+		{"wait", Serve, "hold each commit's reply for these `SUBSCRIBERS`: off, all, or a,b", orList(scalar(&c.Wait, parseWait))},
 		{"wait_timeout", Serve, "longest `DURATION` for which a reply is held", scalar(&c.WaitTimeout, ParseDuration)},
 
 		{keyToken, Serve, "bearer `TOKEN` that HTTP requests must carry", scalar(&c.Token, parseToken)},
 		{keyTokenFile, Serve, "`FILE` that holds the token", scalar(&c.Token, ReadToken)},
 		{"insecure_http", Serve, "serve HTTP beyond loopback with no token", toggle(&c.InsecureHTTP)},
-		{"allow_origins", Serve, "web `ORIGIN` whose pages may call the HTTP API; repeat for more", list(&c.AllowOrigins, parseOrigin)},
+		{"allow_origins", Serve, "web `ORIGIN` whose pages may call the HTTP API; repeat for more", words(&c.AllowOrigins, parseOrigin)},
 		{"tls_cert", Serve, "PEM certificate `FILE` that the proxy shows to applications", scalar(&c.TLSCert, parsePath)},
 		{"tls_key", Serve, "PEM key `FILE` for --tls-cert", scalar(&c.TLSKey, parsePath)},
 		{"tls_required", Serve, "refuse applications that do not use TLS", toggle(&c.TLSRequired)},
@@ -112,34 +96,6 @@ func (s Scope) AddFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.String(keyConfig.flag(), "", "YAML `FILE` of settings")
 	for _, one := range s.settings(new(Default())) {
-		switch one.shape {
-		case oneValue:
-			flags.String(one.key.flag(), one.initial, one.usage)
-		case onOff:
-			flags.Bool(one.key.flag(), false, one.usage)
-		case manyValues:
-			flags.StringArray(one.key.flag(), nil, one.usage)
-		}
+		one.define(flags, one.key.flag(), one.usage)
 	}
-}
-
-func scalar[T any](target *T, parse func(string) (T, error)) field {
-	return field{initial: strings.ToLower(fmt.Sprint(*target)), set: func(text string) (err error) {
-		*target, err = parse(text)
-		return err
-	}}
-}
-
-func toggle(target *bool) field {
-	f := scalar(target, parseBool)
-	f.shape = onOff
-	return f
-}
-
-func list[T any](target *[]T, parse func(string) (T, error)) field {
-	return field{shape: manyValues, set: func(text string) error {
-		item, err := parse(text)
-		*target = append(*target, item)
-		return err
-	}}
 }

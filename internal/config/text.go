@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -50,4 +51,18 @@ func unmarkedEncoding(data []byte) encoding.Encoding {
 		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
 	}
 	return encoding.Nop
+}
+
+var (
+	codeFence = regexp.MustCompile("(?m)^```\\w* *$")
+	// lineStart is a line's indentation, dash and key, with the space after them.
+	lineStart = regexp.MustCompile(`(?m)^[-\t \x{a0}]*([\w-]+:[\t \x{a0}]*)?`)
+)
+
+// undoPasting undoes what editors and web pages do to YAML, and keeps its line
+// numbers. It and unmarkedEncoding guess, and stay only because users' files rely
+// on them: refuse any other odd form with a clear error.
+func undoPasting(text string) string {
+	text = codeFence.ReplaceAllString(text, "")
+	return lineStart.ReplaceAllStringFunc(text, strings.NewReplacer("\t", "  ", "\u00a0", " ").Replace)
 }

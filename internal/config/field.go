@@ -1,0 +1,77 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+)
+
+// field stores an entry in one field of a struct.
+type field struct {
+	define func(flags *pflag.FlagSet, name, usage string)
+	// set returns errors that name the entry.
+	set func(entry) error
+}
+
+func scalar[T any](target *T, parse func(string) (T, error)) field {
+	return field{
+		func(flags *pflag.FlagSet, name, usage string) {
+			flags.String(name, strings.ToLower(fmt.Sprint(*target)), usage)
+		},
+		func(e entry) error {
+			text, err := e.text()
+			if err == nil {
+				*target, err = parse(text)
+			}
+			return e.blame(err)
+		},
+	}
+}
+
+func toggle(target *bool) field {
+	define := func(flags *pflag.FlagSet, name, usage string) { flags.Bool(name, *target, usage) }
+	return field{define, scalar(target, parseBool).set}
+}
+
+func list[T any](target *[]T, read func(entry) (T, error)) field {
+	define := func(flags *pflag.FlagSet, name, usage string) { flags.StringArray(name, nil, usage) }
+	return field{define, func(e entry) error {
+		items, err := e.items()
+		for _, item := range items {
+			value, fault := read(item)
+			*target, err = append(*target, value), errors.Join(err, fault)
+		}
+		return err
+	}}
+}
+
+// words is a list of single values.
+func words(target *[]string, parse func(string) (string, error)) field {
+	return list(target, func(item entry) (string, error) {
+		text := trimmed(item.node)
+		if text == "" {
+			return "", item.blame(errors.New("an item is empty or is not a single value; remove or correct it"))
+		}
+		word, err := parse(text)
+		return word, item.blame(err)
+	})
+}
+
+// orList lets the file write the value a,b as the list [a, b].
+func orList(single field) field {
+	return field{single.define, func(e entry) error {
+		if e.node.Kind != yaml.SequenceNode {
+			return single.set(e)
+		}
+		var items []string
+		if err := words(&items, asTyped).set(e); err != nil {
+			return err
+		}
+		return single.set(e.part(literal(strings.Join(items, ","), e.node.Line)))
+	}}
+}
+
+func asTyped(text string) (string, error) { return text, nil }
