@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/conninfo"
 	"github.com/gapless-feed/gapless/pgwire"
 	"github.com/gapless-feed/gapless/proxy/internal/relay"
 	"github.com/gapless-feed/gapless/proxy/internal/upstream"
@@ -45,7 +46,7 @@ func (p *Proxy) accept(conn net.Conn) {
 	p.metrics.accepted.Inc()
 	p.metrics.open.Inc()
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAliveConfig(upstream.KeepAlive)
+		_ = tcp.SetKeepAliveConfig(conninfo.KeepAlive)
 	}
 	client := conn.RemoteAddr()
 	s.loginTimer = time.AfterFunc(p.options.LoginTimeout, func() {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/gapless-feed/gapless/internal/conninfo"
 )
 
 func parseDSN(text string) (string, error) {
@@ -28,7 +30,7 @@ func parseConnection(dsn string) (*pgconn.Config, error) {
 	if otherScheme.MatchString(dsn) && !strings.HasPrefix(dsn, "postgres://") && !strings.HasPrefix(dsn, "postgresql://") {
 		return nil, errors.New(malformed)
 	}
-	parsed, err := pgconn.ParseConfig(dsn)
+	parsed, err := conninfo.Parse(dsn)
 	failure, failed := errors.AsType[*pgconn.ParseConfigError](err)
 	if !failed {
 		if err == nil && !strings.HasPrefix(parsed.Host, "/") && strings.Index(parsed.Host, "@") > 0 {

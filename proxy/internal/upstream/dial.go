@@ -6,6 +6,8 @@ import (
 	"net"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/gapless-feed/gapless/internal/conninfo"
 )
 
 var errTaken = errors.New("the connection was taken over")
@@ -16,7 +18,7 @@ var errTaken = errors.New("the connection was taken over")
 // the sidecar's own reads. It cannot stop short of logging in, so the connection
 // is taken from it in its last hook, and it is told that the attempt failed.
 func dial(ctx context.Context, route Route, open func(net.Conn) error) (net.Conn, error) {
-	d := dialer{open: open, plain: map[string]net.Conn{}}
+	d := dialer{connect: route.host.DialFunc, open: open, plain: map[string]net.Conn{}}
 	config := *route.host
 	config.DialFunc, config.AfterNetConnect = d.dial, d.take
 	if route.address != "" {
@@ -29,16 +31,13 @@ func dial(ctx context.Context, route Route, open func(net.Conn) error) (net.Conn
 	if d.taken != nil {
 		return d.taken, nil
 	}
-	// The wrapper names the sidecar's own user and database, which played no part.
-	if connectErr, ok := errors.AsType[*pgconn.ConnectError](err); ok {
-		err = connectErr.Unwrap()
-	}
-	return nil, err
+	return nil, conninfo.Plain(err)
 }
 
 type dialer struct {
-	open  func(net.Conn) error
-	taken net.Conn
+	connect pgconn.DialFunc
+	open    func(net.Conn) error
+	taken   net.Conn
 	// plain has, by address, the connections on which the server declined TLS. They
 	// are used again: a second would cost the server another process for each client.
 	plain map[string]net.Conn
@@ -52,7 +51,7 @@ func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, e
 		delete(d.plain, address)
 		return conn, nil
 	}
-	conn, err := (&net.Dialer{KeepAliveConfig: KeepAlive}).DialContext(ctx, network, address)
+	conn, err := d.connect(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/gapless-feed/gapless/internal/conninfo"
 )
 
 const (
@@ -59,7 +61,7 @@ func (u *Upstream) candidates(ctx context.Context) ([]host, error) {
 // ask returns the primary. Failing that, it returns the hosts that turned the
 // sidecar's own login down, since they may still take the application's.
 func (f *primaryFinder) ask(ctx context.Context, count int) ([]int, error) {
-	config, err := pgconn.ParseConfig(f.dsn) // anew, for the password file
+	config, err := conninfo.Parse(f.dsn) // anew, for the password file
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +91,7 @@ func (f *primaryFinder) ask(ctx context.Context, count int) ([]int, error) {
 	if len(unknown) > 0 {
 		return unknown, nil
 	}
-	return nil, fmt.Errorf("no host is a primary: %w", errors.Join(failures...))
+	return nil, fmt.Errorf("no host is a primary: %w", conninfo.Plain(errors.Join(failures...)))
 }
 
 func probe(ctx context.Context, h host) error {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/gapless-feed/gapless/internal/conninfo"
 	"github.com/gapless-feed/gapless/pgwire"
 )
 
@@ -22,9 +23,6 @@ const defaultConnectTimeout = 10 * time.Second
 
 // maxRefusal is the longest first reply that is read whole.
 const maxRefusal = 16 << 10
-
-// KeepAlive finds a peer that is gone within 75 seconds. Both legs use it.
-var KeepAlive = net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 15 * time.Second, Count: 4}
 
 // Upstream is the servers that a connection string names.
 type Upstream struct {
@@ -38,7 +36,7 @@ type host = *pgconn.Config
 
 // New reads a libpq URL or key/value string.
 func New(dsn string) (*Upstream, error) {
-	config, err := pgconn.ParseConfig(dsn)
+	config, err := conninfo.Parse(dsn)
 	if err != nil {
 		return nil, fmt.Errorf("upstream: %w", err)
 	}
