@@ -66,7 +66,7 @@ is told to reload.`,
 			return err
 		}
 		run.feed.Time = cmp.Or(*timeColumn, run.feed.Time)
-		return withDatabase(cmd.Context(), cfg, store.Connect, func(conn *pgx.Conn) error { return run.prune(cmd.Context(), conn) })
+		return withDatabase(cmd.Context(), cfg, store.ConnectCommand, func(conn *pgx.Conn) error { return run.prune(cmd.Context(), conn) })
 	}
 	return cmd
 }

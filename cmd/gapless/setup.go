@@ -52,7 +52,7 @@ adding a partition.`,
 			return usagef("--lock-timeout: give at most %s", maxLockTimeout)
 		}
 		run.out = cmd.OutOrStdout()
-		return withFeeds(cmd, config.Database, store.Connect, func(conn *pgx.Conn, feeds []config.Feed) error {
+		return withFeeds(cmd, config.Database, store.ConnectCommand, func(conn *pgx.Conn, feeds []config.Feed) error {
 			if run.remove {
 				return run.uninstall(cmd.Context(), conn, feeds)
 			}

@@ -11,7 +11,8 @@ import (
 type Cluster struct {
 	SystemID    int64
 	DatabaseOID uint32
-	Timeline    uint32
+	// Timeline is 0 on a server that does not tell it, such as Aurora.
+	Timeline uint32
 }
 
 // setupFormat is the newest version of the gapless schema that the feed can read.
@@ -24,13 +25,33 @@ func setupIDOf(table string) string {
 		FROM pg_trigger WHERE tgrelid = ` + table + ` AND tgname IN ('gapless_deleted', 'gapless_truncated') AND tgenabled = 'A')`
 }
 
+// timelineSQL reads a WAL file's name, since the control file's timeline lags after a promotion.
+const timelineSQL = `('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8`
+
+// noTimeline marks a connection whose server has refused timelineSQL. To ask again
+// would put another error in the server's log.
+const noTimeline = "gapless: no timeline"
+
+func (t *Table) readIdentity(ctx context.Context, conn *pgx.Conn) error {
+	read := func(timeline string) error {
+		return conn.QueryRow(ctx, `
+			SELECT (SELECT system_identifier FROM pg_control_system()),
+			       (SELECT oid FROM pg_database WHERE datname = current_database()), `+timeline+`, `+setupIDOf("$1"), t.OID).
+			Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &t.SetupID)
+	}
+	if marks := conn.PgConn().CustomData(); marks[noTimeline] == nil {
+		err := read(timelineSQL)
+		if state := sqlState(err); state != stateWrongState && state != stateNotSupported {
+			return err
+		}
+		marks[noTimeline] = true
+	}
+	t.warn("the server does not tell its timeline, so a failover or a restore is noticed only by the rows that it loses; start subscribers afresh after a restore")
+	return read("0::int8")
+}
+
 func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRelation) error {
-	// The control file's timeline lags after a promotion; a WAL file's name does not.
-	err := conn.QueryRow(ctx, `
-		SELECT (SELECT system_identifier FROM pg_control_system()),
-		       (SELECT oid FROM pg_database WHERE datname = current_database()),
-		       ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8, `+setupIDOf("$1"), t.OID).
-		Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &t.SetupID)
+	err := t.readIdentity(ctx, conn)
 	if sqlState(err) == stateNoPrivilege {
 		return refuse("run GRANT EXECUTE ON FUNCTION pg_control_system(), pg_current_wal_lsn(), pg_walfile_name(pg_lsn) TO "+found.role,
 			"role %s may not identify the cluster", found.role)

@@ -2,58 +2,80 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/gapless-feed/gapless/internal/conninfo"
 )
 
 const (
 	connectTimeout = 5 * time.Second
+	// prepareTimeout bounds what is done on a connection between its login and its first use.
+	prepareTimeout = 15 * time.Second
 	// poolSize bounds the connections that one feed's catch-up reads use.
 	poolSize     = 4
 	poolIdleTime = 30 * time.Second
+
+	oldestVersion = 14
 )
 
-// sessionSettings override whatever the role or the database sets. They go in
-// the start-up packet, so a pooler refuses them rather than leak them to its
-// other clients.
-var sessionSettings = map[string]string{
-	"client_encoding": "UTF8",
-	// Each statement must take a new snapshot, after its locks: the proofs rest on it.
-	"default_transaction_isolation": "read committed",
-	// A policy that would hide a row raises an error instead.
-	"row_security":         "off",
-	"statement_timeout":    "0",
-	"idle_session_timeout": "0",
-	"jit":                  "off",
-}
+// startupSettings go in the start-up packet too, so that the role's timeouts cannot
+// cut in before the settings are made. Nothing rests on them: a pooler may drop them.
+var startupSettings = map[string]string{"statement_timeout": "0", "idle_session_timeout": "0"}
 
-// readerSettings keep a feed's prepared reads on the index, even if they were
-// planned while the table was empty.
-var readerSettings = map[string]string{
-	"plan_cache_mode":                 "force_generic_plan",
-	"enable_seqscan":                  "off",
-	"enable_bitmapscan":               "off",
-	"max_parallel_workers_per_gather": "0",
-	"lock_timeout":                    "2s",
-}
+var (
+	// errBadDSN stands in for the parser's error, which can quote a password.
+	errBadDSN    = errors.New("the connection string cannot be read; write it as postgres://user@host:5432/database, and check any files that it names")
+	errOldServer = refuse("upgrade the server", "Gapless needs PostgreSQL %d or later", oldestVersion)
+)
 
-// Connect opens a connection for the sidecar's own use. It reads the DSN anew,
-// and so the password file too.
+// Connect opens a connection for the sidecar's own use, which has a backend to itself
+// and sessionSettings. A pooler that cannot give it that gets a *RefusalError. It
+// reads the DSN anew, and so the password file too.
 func Connect(ctx context.Context, dsn string) (*pgx.Conn, error) {
-	return connect(ctx, dsn, nil)
+	return connect(ctx, dsn, pgx.QueryExecModeCacheStatement, func(ctx context.Context, conn *pgx.Conn) error {
+		if err := proveOwnBackend(ctx, conn); err != nil {
+			return err
+		}
+		return applySettings(ctx, conn, sessionSettings)
+	})
 }
 
-// ConnectReader opens a connection for reading a feed.
+// ConnectReader is Connect for reading a feed.
 func ConnectReader(ctx context.Context, dsn string) (*pgx.Conn, error) {
-	return connect(ctx, dsn, readerSettings)
+	return connect(ctx, dsn, pgx.QueryExecModeCacheStatement, prepareReader)
+}
+
+func prepareReader(ctx context.Context, conn *pgx.Conn) error {
+	if err := proveOwnBackend(ctx, conn); err != nil {
+		return err
+	}
+	return applySettings(ctx, conn, sessionSettings, readerSettings)
+}
+
+// ConnectCommand opens a connection for setup or prune, whose transactions each stand
+// alone. Its backend may be shared, and then it has the role's settings. So the caller
+// must leave nothing behind: SET LOCAL, never SET.
+func ConnectCommand(ctx context.Context, dsn string) (*pgx.Conn, error) {
+	return connect(ctx, dsn, pgx.QueryExecModeCacheDescribe, func(ctx context.Context, conn *pgx.Conn) error {
+		if err := proveOwnBackend(ctx, conn); err != nil {
+			if conn.IsClosed() {
+				return err
+			}
+			return nil
+		}
+		return applySettings(ctx, conn, sessionSettings)
+	})
 }
 
 // NewReaderPool returns a pool of connections like ConnectReader's. It opens
@@ -65,54 +87,92 @@ func NewReaderPool(ctx context.Context, dsn string) (*pgxpool.Pool, error) {
 	}
 	pool.MaxConns, pool.MinConns, pool.MaxConnIdleTime = poolSize, 0, poolIdleTime
 	pool.BeforeConnect = func(_ context.Context, stale *pgx.ConnConfig) error {
-		fresh, err := parseDSN(dsn, readerSettings)
+		fresh, err := parseDSN(dsn, pgx.QueryExecModeCacheStatement)
 		if err == nil {
 			*stale = *fresh
 		}
 		return err
 	}
+	pool.AfterConnect = preparation(prepareReader).run
 	return pgxpool.NewWithConfig(ctx, pool)
 }
 
-// errBadDSN stands in for the parser's error, which can quote a password.
-var errBadDSN = errors.New("the connection string cannot be read; write it as postgres://user@host:5432/database, and check any files that it names")
+// preparation makes a new connection fit for its use.
+type preparation func(context.Context, *pgx.Conn) error
 
-func connect(ctx context.Context, dsn string, settings map[string]string) (*pgx.Conn, error) {
-	config, err := parseDSN(dsn, settings)
+func (prepare preparation) run(ctx context.Context, conn *pgx.Conn) error {
+	var version int
+	if _, err := fmt.Sscanf(conn.PgConn().ParameterStatus("server_version"), "%d", &version); err == nil && version < oldestVersion {
+		return errOldServer
+	}
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	defer cancel()
+	return prepare(ctx, conn)
+}
+
+func connect(ctx context.Context, dsn string, mode pgx.QueryExecMode, prepare preparation) (*pgx.Conn, error) {
+	config, err := parseDSN(dsn, mode)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := pgx.ConnectConfig(ctx, config)
-	switch sqlState(err) {
-	case stateProtocolViolation:
-		return nil, fmt.Errorf("%w; if this is a pooler, give PostgreSQL's own address in --direct", err)
-	case stateUndefinedObject:
-		return nil, fmt.Errorf("%w; Gapless needs PostgreSQL 14 or later", err)
-	default:
-		return conn, err
+	withSettings := config.Copy()
+	maps.Copy(withSettings.RuntimeParams, startupSettings)
+	conn, err := pgx.ConnectConfig(ctx, withSettings)
+	if sqlState(err) == stateProtocolViolation { // PgBouncer's answer to them, in session mode too
+		conn, err = pgx.ConnectConfig(ctx, config)
 	}
+	if err != nil {
+		return nil, explainLogin(config, err)
+	}
+	if err := prepare.run(ctx, conn); err != nil {
+		_ = conn.Close(ctx) // the socket is closed either way
+		return nil, err
+	}
+	return conn, nil
 }
 
-func parseDSN(dsn string, settings map[string]string) (*pgx.ConnConfig, error) {
+// explainLogin makes one line of a failure to connect, with the next step if it is known.
+func explainLogin(config *pgx.ConnConfig, err error) error {
+	err = fmt.Errorf("cannot connect as %s: %w", config.User, conninfo.Plain(err))
+	switch state := sqlState(err); {
+	case state == stateNotSupported: // RDS Proxy's answer to start-up settings
+		return refuse("if this is a proxy or a pooler, "+fixDirect, "%v", err)
+	case state == stateProtocolViolation: // PgBouncer's answer to much else too, so no refusal
+		return fmt.Errorf("%w; if this is a pooler, %s", err, fixDirect)
+	case state == stateUndefinedObject && strings.Contains(err.Error(), "idle_session_timeout"):
+		return errOldServer
+	case state == stateUndefinedObject:
+		return refuse("remove it from the connection string", "%v", err)
+	}
+	return err
+}
+
+func parseDSN(dsn string, mode pgx.QueryExecMode) (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(dsn)
 	if err != nil {
 		return nil, errBadDSN
 	}
-	maps.Copy(config.RuntimeParams, sessionSettings)
-	maps.Copy(config.RuntimeParams, settings)
-	if config.RuntimeParams["application_name"] == "" {
-		config.RuntimeParams["application_name"] = "gapless"
+	libpq, err := conninfo.Parse(dsn)
+	if refused, ok := errors.AsType[*conninfo.ParameterError](err); ok {
+		return nil, refused
+	} else if err != nil {
+		return nil, errBadDSN
 	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectTimeout
-	}
+	// pgx has taken out the parameters that are its own.
+	maps.DeleteFunc(libpq.RuntimeParams, func(name, _ string) bool {
+		_, kept := config.RuntimeParams[name]
+		return !kept && name != "application_name"
+	})
+	config.Config, config.DefaultQueryExecMode = *libpq, mode
+	config.RuntimeParams["client_encoding"] = "UTF8"
+	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "gapless")
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
 	severalHosts := slices.ContainsFunc(config.Fallbacks, func(f *pgconn.FallbackConfig) bool {
 		return f.Host != config.Host || f.Port != config.Port
 	})
 	if severalHosts {
 		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
-	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	return config, nil
 }
 

@@ -10,7 +10,7 @@ import (
 // ErrNoTable means that a feed's table does not exist.
 var ErrNoTable = errors.New("the table does not exist")
 
-// RefusalError says why a table cannot be a feed, and how to fix it.
+// RefusalError says why a table cannot be a feed, or a connection cannot read one, and how to fix it.
 type RefusalError struct {
 	Problem string
 	Fix     string
@@ -39,6 +39,7 @@ const (
 	stateSyntax            errorState = "42601"
 	stateInvalidName       errorState = "42602"
 	stateUndefinedObject   errorState = "42704"
+	stateWrongState        errorState = "55000"
 	stateLockTimeout       errorState = "55P03"
 )
 

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -23,14 +22,13 @@ const (
 	peerExitTimeout = 500 * time.Millisecond
 )
 
-// A NOTIFY lives in memory, so its commit has no need of the disk or a standby.
-// The keep-alives end a listener that was cut off, which would hold the queue.
-const peerSettingsSQL = `
-SELECT pg_catalog.set_config(name, value, false)
-FROM (VALUES ('application_name', $1::text), ('synchronous_commit', 'off'),
-             ('default_transaction_isolation', 'read committed'),
-             ('tcp_keepalives_idle', '15'), ('tcp_keepalives_interval', '5'),
-             ('tcp_keepalives_count', '3'), ('tcp_user_timeout', '30000')) AS s (name, value)`
+// peerSettings are a listener's, beside sessionSettings.
+var peerSettings = map[string]string{
+	// A NOTIFY lives in memory, so its commit has no need of the disk or a standby.
+	"synchronous_commit": "off",
+	// A listener that was cut off would hold the queue.
+	"tcp_user_timeout": "30000",
+}
 
 const presentPeersSQL = `
 SELECT pg_catalog.substr(application_name, pg_catalog.length($1::text) + 1)
@@ -67,11 +65,12 @@ type Peers struct {
 	ended chan struct{}
 }
 
-// ListenToPeers takes over conn, and closes it on failure.
+// ListenToPeers takes over conn, which is from Connect, and closes it on failure.
 func ListenToPeers(ctx context.Context, conn *pgx.Conn, id string) (*Peers, error) {
 	p := &Peers{ended: make(chan struct{})}
 	if err := p.listen(ctx, conn, id); err != nil {
-		return nil, errors.Join(fmt.Errorf("listen on %s: %w", PeerChannel, err), conn.Close(ctx))
+		_ = conn.Close(ctx) // the socket is closed either way
+		return nil, fmt.Errorf("listen on %s: %w", PeerChannel, err)
 	}
 	return p, nil
 }
@@ -79,7 +78,7 @@ func ListenToPeers(ctx context.Context, conn *pgx.Conn, id string) (*Peers, erro
 // listen keeps to this order: a sidecar that is not present yet will be heard,
 // and one that is not present any more has been counted.
 func (p *Peers) listen(ctx context.Context, conn *pgx.Conn, id string) error {
-	if _, err := conn.Exec(ctx, peerSettingsSQL, peerApplication+id); err != nil {
+	if err := applySettings(ctx, conn, peerSettings, map[string]string{"application_name": peerApplication + id}); err != nil {
 		return err
 	}
 	if _, err := conn.PgConn().Prepare(ctx, notifyStatement, `SELECT pg_catalog.pg_notify('`+PeerChannel+`', $1)`, nil); err != nil {

@@ -105,9 +105,6 @@ type Pruned struct {
 // in a transaction of its own. It calls progress after each batch.
 func Prune(ctx context.Context, conn *pgx.Conn, t *Table, through int64, batchSize int, progress func(Pruned)) (Pruned, error) {
 	var done Pruned
-	if _, err := conn.Exec(ctx, "SET lock_timeout = "+quoteLiteral(pruneLockTimeout)); err != nil {
-		return done, fmt.Errorf("prune %s: %w", t.Name, err)
-	}
 	// Starting above the last batch skips the index entries that it left behind.
 	query := fmt.Sprintf(`
 		WITH batch AS (
@@ -121,7 +118,10 @@ func Prune(ctx context.Context, conn *pgx.Conn, t *Table, through int64, batchSi
 	for above := idset.MinID; above < through; above = done.Through {
 		var last *int64
 		var rows int64
-		if err := conn.QueryRow(ctx, query, above, through, batchSize).Scan(&last, &rows); err != nil {
+		var batch pgx.Batch // one transaction, which the setting does not outlast
+		batch.Queue(`SELECT set_config('lock_timeout', $1, true)`, pruneLockTimeout)
+		batch.Queue(query, above, through, batchSize).QueryRow(func(row pgx.Row) error { return row.Scan(&last, &rows) })
+		if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
 			return done, explainPruneError(t, err)
 		}
 		if last == nil {
