@@ -60,6 +60,8 @@ services:
     environment:
       POSTGRES_USER: stock
       POSTGRES_PASSWORD: *password
+      # From 18 on, the image's default is another folder, and it then refuses this volume.
+      PGDATA: /var/lib/postgresql/data
     volumes: ["data:/var/lib/postgresql/data"]
     ports: ["127.0.0.1:${POSTGRES_PORT:-5440}:5432"]
     healthcheck:

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
@@ -42,14 +45,18 @@ func mustInCheckout(t *testing.T, env []string, args ...string) string {
 
 var standInImages = sync.OnceValues(func() (string, error) { return inCheckout(nil, ".ci/images") })
 
+// dockerImages are what the containers are made from.
+type dockerImages struct{ postgres, postgres18, golang string }
+
 // containerImages returns the images that the environment names, or else stand-ins.
-func containerImages(t *testing.T) (postgres, golang string) {
+func containerImages(t *testing.T) dockerImages {
 	t.Helper()
 	if _, err := inCheckout(nil, "docker", "info"); err != nil {
 		rig.Missing(t, "a running Docker")
 	}
-	if postgres, golang = os.Getenv("POSTGRES_IMAGE"), os.Getenv("GO_IMAGE"); postgres != "" && golang != "" {
-		return postgres, golang
+	images := dockerImages{os.Getenv("POSTGRES_IMAGE"), cmp.Or(os.Getenv("POSTGRES_18_IMAGE"), "postgres:18"), os.Getenv("GO_IMAGE")}
+	if images.postgres != "" && images.golang != "" {
+		return images
 	}
 	if os.Geteuid() != 0 {
 		rig.Missing(t, "either POSTGRES_IMAGE and GO_IMAGE, or root to make stand-ins,")
@@ -57,34 +64,47 @@ func containerImages(t *testing.T) (postgres, golang string) {
 	rig.Require(t, "debootstrap")
 	variables, err := standInImages()
 	pgtest.Must(t, err)
-	_, err = fmt.Sscanf(variables, "POSTGRES_IMAGE=%s\nGO_IMAGE=%s", &postgres, &golang)
+	_, err = fmt.Sscanf(variables, "POSTGRES_IMAGE=%s\nPOSTGRES_18_IMAGE=%s\nGO_IMAGE=%s", &images.postgres, &images.postgres18, &images.golang)
 	pgtest.Must(t, err)
-	return postgres, golang
+	return images
 }
 
 func throwawayDockerName() string { return "gapless-test-" + strings.ToLower(rand.Text()[:8]) }
 
-// composeStack is docker-compose.yml, built and running on free ports.
+// composeStack is a compose project on free ports.
 type composeStack struct {
 	project string
+	file    string
 	command []string
 	env     []string
 	// addrs holds the published addresses, by the variable's name less "_PORT".
 	addrs map[string]string
 }
 
-const composeSecret = "test-secret"
+const (
+	composeFile   = "docker-compose.yml"
+	composeSecret = "test-secret"
+)
 
 var composeServices = []string{"postgres", "sidecar-a", "sidecar-b", "board-a", "board-b"}
 
+// composeUp builds and starts every service.
 func composeUp(t *testing.T) *composeStack {
 	t.Helper()
-	postgres, golang := containerImages(t)
-	s := &composeStack{project: throwawayDockerName(), command: []string{"docker", "compose"}, addrs: map[string]string{}}
+	images := containerImages(t)
+	s := newComposeStack(t, images.postgres, images.golang)
+	s.compose(t, "up", "--build", "--detach")
+	s.awaitHealthy(t, composeServices...)
+	return s
+}
+
+func newComposeStack(t *testing.T, postgres, golang string) *composeStack {
+	t.Helper()
+	s := &composeStack{project: throwawayDockerName(), file: composeFile, command: []string{"docker", "compose"}, addrs: map[string]string{}}
 	if _, err := inCheckout(nil, "docker", "compose", "version"); err != nil {
 		s.command = []string{rig.Require(t, "docker-compose")}
 	}
-	s.command = append(s.command, "--file", "docker-compose.yml", "--project-name", s.project)
+	s.command = append(s.command, "--project-name", s.project)
 	s.env = []string{
 		"POSTGRES_IMAGE=" + postgres, "GO_IMAGE=" + golang, "COMPOSE_HTTP_TIMEOUT=300",
 		"POSTGRES_PASSWORD=" + composeSecret, "GAPLESS_TOKEN=" + composeSecret,
@@ -101,14 +121,12 @@ func composeUp(t *testing.T) *composeStack {
 		}
 		s.compose(t, "down", "--volumes", "--rmi=local", "--timeout=1")
 	})
-	s.compose(t, "up", "--build", "--detach")
-	s.awaitHealthy(t)
 	return s
 }
 
 func (s *composeStack) compose(t *testing.T, args ...string) string {
 	t.Helper()
-	return mustInCheckout(t, s.env, slices.Concat(s.command, args)...)
+	return mustInCheckout(t, s.env, slices.Concat(s.command, []string{"--file", s.file}, args)...)
 }
 
 // docker runs a docker command whose last argument is the service's container.
@@ -124,9 +142,14 @@ func (s *composeStack) inspect(t *testing.T, service, template string) string {
 	return s.docker(t, service, "inspect", "--format", template)
 }
 
-func (s *composeStack) awaitHealthy(t *testing.T) {
+func (s *composeStack) connect(t *testing.T) *pgx.Conn {
 	t.Helper()
-	for _, service := range composeServices {
+	return pgtest.Connect(t, "postgres://stock:"+composeSecret+"@"+s.addrs["POSTGRES"]+"/stock?sslmode=disable")
+}
+
+func (s *composeStack) awaitHealthy(t *testing.T, services ...string) {
+	t.Helper()
+	for _, service := range services {
 		rig.Eventually(t, service+" to be healthy", func() bool { return s.inspect(t, service, "{{.State.Health.Status}}") == "healthy" })
 	}
 }

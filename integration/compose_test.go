@@ -86,13 +86,13 @@ func (s *composeStack) underLoad(fault func(*testing.T, *composeLoad)) func(*tes
 		load.awaitWrites(t, composeBoards...)
 		load.stop()
 		s.checkCaches(t)
-		s.awaitHealthy(t)
+		s.awaitHealthy(t, composeServices...)
 	}
 }
 
 func (s *composeStack) checkCaches(t *testing.T) {
 	t.Helper()
-	conn := pgtest.Connect(t, "postgres://stock:"+composeSecret+"@"+s.addrs["POSTGRES"]+"/stock?sslmode=disable")
+	conn := s.connect(t)
 	for _, board := range composeBoards {
 		// The database is read each time, since a write whose caller gave up may land late.
 		rig.Eventually(t, board+" to equal the database", func() bool {

@@ -51,7 +51,7 @@ func TestInstallFromGitURL(t *testing.T) {
 // The package goes into a container, so that this machine's own stay as they are.
 func TestInstallFromPackage(t *testing.T) {
 	t.Parallel()
-	image, _ := containerImages(t)
+	image := containerImages(t).postgres
 	dist := buildRelease(t)
 	container := throwawayDockerName()
 	mustInCheckout(t, nil, "docker", "run", "--detach", "--name", container, "--network=host", "--user=root",
