@@ -92,7 +92,7 @@ func (s *session) loggedIn(login observe.Login, client, server net.Addr) {
 		return
 	}
 	s.loginTimer.Stop()
-	p.sessions.setCancelKey(s, login.CancelKey)
+	p.sessions.loggedIn(s, login.CancelKey, login.PID)
 	if !login.Challenged && (isRemote(client) || server.Network() == "unix") {
 		p.log.openDoor.Do(func() {
 			p.log.Warn("PostgreSQL let a client in with no password. It sees the proxy's address, user and certificate, so a trust, peer or cert "+

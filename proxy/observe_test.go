@@ -184,9 +184,14 @@ func TestSessionsAndLostConnections(t *testing.T) {
 				fmt.Sprint(conn.PgConn().PID(), "second", s.db.Name, s.db.Server.Addr()))
 		})
 
+		pid := conn.PgConn().PID()
+		equal(t, "relays its own backend", s.proxy.Relays(pid), true)
+		equal(t, "relays another", s.proxy.Relays(s.db.Connect(t).PgConn().PID()), false)
+
 		s.proxy.SetWatch(proxy.Watch{})
 		pgtest.Must(t, conn.PgConn().Conn().Close())
 		s.awaitConnections(0)
+		rig.Eventually(t, "the backend is forgotten", func() bool { return !s.proxy.Relays(pid) })
 		s.heard("abandoned, wrote")
 	})
 }

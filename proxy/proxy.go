@@ -123,6 +123,10 @@ func (p *Proxy) Serve(listener net.Listener) error {
 	return nil
 }
 
+// Relays reports whether the backend with this process id serves one of the proxy's
+// open connections. Behind a pooler the proxy does not know the real ids.
+func (p *Proxy) Relays(pid uint32) bool { return pid != 0 && p.sessions.hasPID(pid) }
+
 func (p *Proxy) isShutDown() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

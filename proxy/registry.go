@@ -20,12 +20,13 @@ type registry struct {
 	admitted map[*session]bool // false while a session has not asked to log in
 	count    int               // of those admitted
 	byKey    map[string]*session
+	byPID    map[uint32]*session // the latest to log in with each
 	closed   bool
 }
 
 func (r *registry) init(limit int) {
 	r.limit, r.empty = limit, make(chan struct{})
-	r.admitted, r.byKey = map[*session]bool{}, map[string]*session{}
+	r.admitted, r.byKey, r.byPID = map[*session]bool{}, map[string]*session{}, map[uint32]*session{}
 }
 
 // add reports whether there is room to hear a new connection out.
@@ -51,10 +52,17 @@ func (r *registry) admit(s *session) bool {
 	return true
 }
 
-func (r *registry) setCancelKey(s *session, key string) {
+func (r *registry) loggedIn(s *session, key string, pid uint32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s.cancelKey, r.byKey[key] = key, s
+	s.pid, r.byPID[pid] = pid, s
+}
+
+func (r *registry) hasPID(pid uint32) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.byPID[pid] != nil
 }
 
 func (r *registry) withCancelKey(key string) *session {
@@ -71,6 +79,9 @@ func (r *registry) remove(s *session) {
 	}
 	if r.byKey[s.cancelKey] == s {
 		delete(r.byKey, s.cancelKey)
+	}
+	if r.byPID[s.pid] == s {
+		delete(r.byPID, s.pid)
 	}
 	if delete(r.admitted, s); r.closed && len(r.admitted) == 0 {
 		close(r.empty)

@@ -22,9 +22,10 @@ type session struct {
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 	loginTimer *time.Timer
-	// route is set before cancelKey, which the registry's lock guards.
+	// route is set before cancelKey and pid, which the registry's lock guards.
 	route     upstream.Route
 	cancelKey string
+	pid       uint32
 
 	mu    sync.Mutex
 	relay relay.Relay // nil until the server has answered the start-up packet

@@ -25,8 +25,10 @@ type Options struct {
 	// Feeds returns the feeds now served, in the order that they were configured.
 	Feeds func() []*feed.Feed
 	// Access returns who may call now.
-	Access      func() Access
-	Hub         *confirm.Hub
+	Access func() Access
+	Hub    *confirm.Hub
+	// Relays reports whether a backend serves a connection through the proxy.
+	Relays      func(pid uint32) bool
 	Metrics     http.Handler
 	Lease       time.Duration
 	WaitTimeout time.Duration

@@ -15,6 +15,10 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 	for i, f := range feeds {
 		all.Go(func() {
 			status.Feeds[i] = f.Status(r.Context())
+			// A feed hears from the proxy only once a writer's INSERT has returned.
+			for j, txn := range status.Feeds[i].Transactions {
+				status.Feeds[i].Transactions[j].Proxied = txn.Proxied || s.Relays(txn.PID)
+			}
 			status.Feeds[i].Subscribers = append([]api.SubscriberStatus{}, s.Hub.Subscribers(f.Name())...)
 		})
 	}

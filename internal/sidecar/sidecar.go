@@ -143,6 +143,7 @@ func assemble(opts Options) (*sidecar, error) {
 	s.http = &http.Server{
 		Handler: httpapi.New(httpapi.Options{
 			Feeds: s.feeds.all, Access: func() httpapi.Access { return *s.access.Load() }, Hub: s.hub,
+			Relays:  func(pid uint32) bool { return s.proxy != nil && s.proxy.Relays(pid) },
 			Metrics: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 			Lease:   cfg.Lease, WaitTimeout: cfg.WaitTimeout, Version: opts.Version,
 		}),

@@ -12,6 +12,8 @@ type Login struct {
 	Challenged bool
 	// BoundChannel says that the client tied its proof to the TLS certificate.
 	BoundChannel bool
+	// PID is the backend's process id, which a pooler makes up.
+	PID uint32
 	// CancelKey is what a cancel request for this connection quotes.
 	CancelKey string
 }
@@ -48,6 +50,7 @@ func (o *Observer) loginReply(typ byte, msg pgwire.Message) verdict {
 		}
 	case pgwire.BackendKeyData:
 		l.CancelKey, o.session.PID = string(msg.Body()), fields.Uint32()
+		l.PID = o.session.PID
 	case pgwire.ErrorResponse:
 		code, _ := pgwire.Report(msg.Body())
 		l.Refusal = pgwire.SQLState(code)

@@ -181,8 +181,9 @@ func (o *Observer) fail(r *paired, body []byte) {
 		o.ran(sqlscan.Reads)
 		o.txn.partlyCommitted = o.run.Kind == sqlscan.Procedure || o.run.Kind == sqlscan.Unknown
 	}
-	if code, _ := pgwire.Report(body); mayFollowCommit(code) {
-		o.txn.interrupted = true
+	if o.txn.hasIDs {
+		code, _ := pgwire.Report(body)
+		o.txn.interrupted = o.txn.interrupted || mayFollowCommit(code)
 	}
 	o.txn.failed = true
 	o.run.reset()
