@@ -21,11 +21,11 @@ const (
 // Wait returns the subscribers of a feed that have applied all that had
 // committed before the call, once the whole audience has. Errors are *api.Error.
 func (h *Hub) Wait(ctx context.Context, feedName string, audience api.Audience) ([]string, error) {
-	feed, table, err := h.find(feedName)
+	feed, _, err := h.find(feedName)
 	if err != nil {
 		return nil, err
 	}
-	w, err := h.wait(ctx, scope{table, audience.Names}, feed)
+	w, err := h.wait(ctx, audience.Names, feed)
 	if err != nil {
 		return nil, err
 	}
@@ -38,28 +38,24 @@ func (h *Hub) WaitEverywhere(ctx context.Context, audience api.Audience) error {
 	if audience.Off() {
 		return nil
 	}
-	_, err := h.wait(ctx, scope{names: audience.Names}, nil)
+	_, err := h.wait(ctx, audience.Names, nil)
 	return err
 }
 
-// wait fails at once if the required feed, if any, is not served. It outwaits the
-// troubles of others, since their subscribers' leases will end.
-func (h *Hub) wait(ctx context.Context, about scope, required Feed) (*wait, error) {
-	if len(about.names) == 0 {
-		about.names = nil
+// wait is on one feed, or on all if that is nil. It fails at once if the one is not
+// served. It outwaits the troubles of others, since their subscribers' leases will end.
+func (h *Hub) wait(ctx context.Context, names []string, feed Feed) (*wait, error) {
+	if len(names) == 0 {
+		names = nil
 	}
-	var w *wait
-	h.with(func(n *node, now time.Time) { w = n.begin(now, about) })
-	if required != nil {
-		if err := h.read(ctx, w, []Feed{required}); err != nil && ctx.Err() == nil {
-			h.with(func(n *node, _ time.Time) { n.finish(w, nil) })
-			h.metrics.waited(outcomeUnavailable, time.Since(w.began))
-			return nil, err
-		}
+	w, err := h.begin(ctx, names, feed)
+	if err != nil {
+		h.with(func(n *node, _ time.Time) { n.finish(w, nil) })
+		h.metrics.waited(outcomeUnavailable, time.Since(w.began))
+		return nil, err
 	}
 	readErr := h.drive(ctx, w)
 
-	var err error
 	result := outcomeConfirmed
 	h.with(func(n *node, now time.Time) {
 		switch {
@@ -75,6 +71,38 @@ func (h *Hub) wait(ctx context.Context, about scope, required Feed) (*wait, erro
 	})
 	h.metrics.waited(result, time.Since(w.began))
 	return w, err
+}
+
+// begin starts a wait, and reads the tail of its feed if it has one. That read may
+// find the table renamed or replaced; the wait then starts again, for the new one.
+func (h *Hub) begin(ctx context.Context, names []string, feed Feed) (w *wait, err error) {
+	if feed == nil {
+		h.with(func(n *node, now time.Time) { w = n.begin(now, scope{names: names}) })
+		return w, nil
+	}
+	for {
+		unchanged := false
+		h.with(func(n *node, now time.Time) {
+			about := scope{table: n.keyOf(now, feed), names: names, oid: feed.OID()}
+			if w != nil {
+				if unchanged = w.table == about.table && w.oid == about.oid; unchanged {
+					return
+				}
+				n.finish(w, nil)
+			}
+			w = n.begin(now, about)
+		})
+		if unchanged {
+			return w, nil
+		}
+		if err := h.read(ctx, w, []Feed{feed}); ctx.Err() != nil {
+			// Without the read, even a wait that is done may have been for the wrong table.
+			h.with(func(*node, time.Time) { w.done = false })
+			return w, nil
+		} else if err != nil {
+			return w, err
+		}
+	}
 }
 
 // drive reads the tails that the wait asks for, until it is done or ctx ends. It

@@ -27,7 +27,10 @@ const maxSubscribers = 10_000
 type Feed interface {
 	Name() string
 	// Key is the same on every sidecar for one table; "" until the table is found.
+	// It is the qualified name, so it can change.
 	Key() string
+	// OID is the table's, which a rename leaves alone; 0 until the table is found.
+	OID() uint32
 	// Wake asks for a tail read soon.
 	Wake()
 	// Barrier returns the position after a tail read begun after the call.
@@ -41,6 +44,11 @@ type Feed interface {
 
 // Member is one process that subscribes under a name.
 type Member struct{ Name, Instance string }
+
+// includes reports whether other is m or, if m has no instance, has its name.
+func (m Member) includes(other Member) bool {
+	return m == other || m.Instance == "" && m.Name == other.Name
+}
 
 // Grant is the answer to a renewal.
 type Grant struct {

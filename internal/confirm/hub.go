@@ -84,7 +84,8 @@ func (h *Hub) find(name string) (Feed, string, error) {
 		if feed.Name() != name {
 			continue
 		}
-		if table := feed.Key(); table != "" {
+		var table string
+		if h.with(func(n *node, now time.Time) { table = n.keyOf(now, feed) }); table != "" {
 			return feed, table, nil
 		}
 		return nil, "", api.Errorf(api.CodeUnavailable, "the table of feed %q has not been found yet; see /v1/status, and retry", name)
@@ -232,8 +233,11 @@ func (h *Hub) Reloading(feedName string, m Member) {
 // Leave ends the member's lease, on any sidecar. With no instance, it ends those
 // of every instance of the name.
 func (h *Hub) Leave(feedName string, m Member) {
-	if _, table, err := h.find(feedName); err == nil {
-		h.with(func(n *node, now time.Time) { n.leave(now, seat{table, m}) })
+	if feed, table, err := h.find(feedName); err == nil {
+		h.with(func(n *node, now time.Time) {
+			n.leave(now, seat{table, m})
+			n.leaveFormer(now, feed, seat{table, m})
+		})
 	}
 }
 

@@ -131,6 +131,9 @@ func (h *Hub) transmit(ctx context.Context, peers *store.Peers) error {
 func (h *Hub) outgoing(ticked bool) (payloads []string, err error) {
 	h.with(func(n *node, now time.Time) {
 		if ticked {
+			for _, feed := range *h.feeds.Load() {
+				n.keyOf(now, feed) // so that the others hear of a rename even if nobody calls here
+			}
 			err = n.tick(now)
 		}
 		payloads = n.session.flush(now)

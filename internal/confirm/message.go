@@ -38,7 +38,7 @@ const (
 	kindHello  kind = "hello"  // I am new; tell me the roster
 	kindBye    kind = "bye"    // my last lease ends in span
 	kindWake   kind = "wake"   // read the tail
-	kindJoin   kind = "join"   // I answer for this seat from now on
+	kindJoin   kind = "join"   // I answer for this seat, of the table oid, from now on
 	kindDrop   kind = "drop"   // the lease that I gave this seat has ended
 	kindLeave  kind = "leave"  // this seat, which owner answers for, has stopped serving
 	kindReload kind = "reload" // this seat was told to reload
@@ -48,6 +48,7 @@ const (
 	kindPeer   kind = "peer"   // to a hello: owner's leases end in span; flag if all are listed
 	kindBlind  kind = "blind"  // to a hello, last: leases that I do not know of end in span
 	kindBreach kind = "breach" // the feed with this generation is at least in this epoch
+	kindRename kind = "rename" // a feed's key changed; leases under the old one end in span
 )
 
 // record is one entry of the log. Its kind says which fields count.
@@ -61,6 +62,8 @@ type record struct {
 	scope scope
 	seats []seat
 
+	oid        uint32
+	rename     rename
 	generation uint64
 	epoch      uint32
 }
@@ -88,6 +91,11 @@ func (r record) String() string {
 		put("generation", strconv.FormatUint(r.generation, 16))
 		put("epoch", strconv.FormatUint(uint64(r.epoch), 10))
 	}
+	if r.oid > 0 {
+		put("oid", strconv.FormatUint(uint64(r.oid), 10))
+	}
+	put("was", url.QueryEscape(r.rename.from))
+	put("now", url.QueryEscape(r.rename.to))
 	put("table", url.QueryEscape(r.scope.table))
 	for _, name := range r.scope.names {
 		put("name", url.QueryEscape(name))
@@ -177,9 +185,13 @@ func (r *record) set(key, escaped string) error {
 	case "generation":
 		r.generation, err = strconv.ParseUint(value, 16, 64)
 	case "epoch":
-		var epoch uint64
-		epoch, err = strconv.ParseUint(value, 10, 32)
-		r.epoch = uint32(epoch)
+		r.epoch, err = parseUint32(value)
+	case "oid":
+		r.oid, err = parseUint32(value)
+	case "was":
+		r.rename.from = value
+	case "now":
+		r.rename.to = value
 	case "table":
 		r.scope.table = value
 	case "name":
@@ -190,6 +202,11 @@ func (r *record) set(key, escaped string) error {
 		r.seats = append(r.seats, s)
 	}
 	return err
+}
+
+func parseUint32(text string) (uint32, error) {
+	number, err := strconv.ParseUint(text, 10, 32)
+	return uint32(number), err
 }
 
 func parseSpan(text string) (time.Duration, error) {

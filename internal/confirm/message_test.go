@@ -13,16 +13,20 @@ join seat=public.events/caf%C3%A9+1/a%2Fb
 ask round=3 table=app.%22Events%22 name=a name=b
 answer to=CD34 round=3 seat=t/a/
 claim to=CD34 owner=EF56 ms=1500 flag=1 seat=t/a/1
-breach generation=ffffffffffffffff epoch=2`
+breach generation=ffffffffffffffff epoch=2
+join oid=16384 seat=t/a/1
+rename ms=1500 was=app.t now=t`
 
 func TestPayloadFormat(t *testing.T) {
 	m := message{version: 1, from: "AB12", serial: 7, horizon: 11 * time.Second, records: []record{
 		{kind: kindHello},
 		{kind: kindJoin, seats: []seat{{table, Member{"café 1", "a/b"}}}},
-		{kind: kindAsk, round: 3, scope: scope{`app."Events"`, []string{"a", "b"}}},
+		{kind: kindAsk, round: 3, scope: scope{table: `app."Events"`, names: []string{"a", "b"}}},
 		{kind: kindAnswer, to: "CD34", round: 3, seats: []seat{{"t", Member{Name: "a"}}}},
 		{kind: kindClaim, to: "CD34", owner: "EF56", span: 1500 * time.Millisecond, flag: true, seats: []seat{{"t", Member{"a", "1"}}}},
 		{kind: kindBreach, generation: 1<<64 - 1, epoch: 2},
+		{kind: kindJoin, oid: 16384, seats: []seat{{"t", Member{"a", "1"}}}},
+		{kind: kindRename, span: 1500 * time.Millisecond, rename: rename{"app.t", "t"}},
 	}}
 	if got := m.encode(); len(got) != 1 || got[0] != goldenPayload {
 		t.Errorf("encoded as %q", got)

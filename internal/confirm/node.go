@@ -20,6 +20,7 @@ type node struct {
 	subscribers map[seat]*subscriber
 	waits       map[*wait]struct{}
 	epochs      *epochs
+	renames     renames
 	// session is nil while there is no connection.
 	session *session
 	// longestReach is the longest that any sidecar lets its leases run. It was last
@@ -32,6 +33,7 @@ type node struct {
 func newNode(d driver, lease time.Duration) *node {
 	n := &node{driver: d, lease: lease, subscribers: map[seat]*subscriber{}, waits: map[*wait]struct{}{}}
 	n.epochs = &epochs{known: map[uint64]*breach{}}
+	n.renames = renames{keys: map[string]string{}, until: map[rename]time.Time{}}
 	n.longestReach = n.reach()
 	return n
 }
@@ -53,8 +55,9 @@ func (n *node) connect(now time.Time, id sidecarID, accounted bool, present []si
 	} else {
 		s.blindUntil = now.Add(n.longestReach)
 	}
-	// Wake-ups and breaches were lost, both ways, while there was no connection.
+	// News was lost, both ways, while there was no connection.
 	n.epochs.retell()
+	s.say(n.renames.describe(now)...)
 	s.say(record{kind: kindHello}, record{kind: kindWake})
 	n.driver.wakeFeeds()
 	n.session, n.longestHeard = s, now
@@ -121,6 +124,7 @@ func (n *node) apply(now time.Time, from sidecarID, r record) {
 		s.peers[from].introduced = true
 		if from != s.id {
 			n.epochs.retell()
+			s.say(n.renames.describe(now)...)
 			s.say(s.describe(now, from)...)
 			s.say(record{kind: kindWake})
 		}
@@ -133,6 +137,10 @@ func (n *node) apply(now time.Time, from sidecarID, r record) {
 	case kindBreach:
 		if n.epochs.raise(r.generation, r.epoch, false) {
 			n.driver.wakeFeeds()
+		}
+	case kindRename:
+		if from != s.id {
+			n.renames.learn(now, r)
 		}
 	case kindClaim, kindPeer:
 		s.learn(now, r)
@@ -189,6 +197,7 @@ func (n *node) beatEvery() time.Duration {
 }
 
 func (n *node) sweep(now time.Time) {
+	n.renames.forget(now)
 	for st, sub := range n.subscribers {
 		if now.Sub(sub.seen) > n.lease+subscriberMemory {
 			delete(n.subscribers, st)

@@ -1,6 +1,9 @@
 package confirm
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // rosterWindow is how long after its hello a node takes others' rosters. A
 // sidecar that is slower than that has given up its connection: see maxDeafness.
@@ -20,6 +23,8 @@ type claim struct {
 	// carried is when the leases from earlier owners end.
 	carried   time.Time
 	reloading bool
+	// oid is the table that the latest join was for; 0 if a released sidecar made it.
+	oid uint32
 }
 
 type peer struct {
@@ -106,12 +111,12 @@ func (r *roster) note(c change) {
 	}
 }
 
-func (r *roster) join(s seat, owner sidecarID) {
+func (r *roster) join(s seat, owner sidecarID, oid uint32) {
 	c := r.claim(s)
 	if c.owner != owner {
 		c.carried = later(c.carried, r.horizon(c.owner))
 	}
-	c.owner, c.since, c.reloading = owner, r.place, false
+	c.owner, c.since, c.reloading, c.oid = owner, r.place, false, oid
 	r.note(change{seat: s})
 }
 
@@ -142,7 +147,7 @@ func (r *roster) describe(now time.Time, to sidecarID) []record {
 	peers := records
 	for s := range r.claims {
 		if c := r.running(s); c != nil {
-			records = append(records, record{kind: kindClaim, to: to, owner: c.owner, span: c.carried.Sub(now), flag: c.reloading, seats: []seat{s}})
+			records = append(records, record{kind: kindClaim, to: to, owner: c.owner, span: c.carried.Sub(now), flag: c.reloading, oid: c.oid, seats: []seat{s}})
 		}
 	}
 	// A sidecar counts as introduced only after its claims have been heard.
@@ -176,7 +181,7 @@ func (r *roster) learn(now time.Time, rec record) {
 
 func (r *roster) learnClaim(s seat, rec record, carried time.Time) {
 	c := r.claim(s)
-	c.carried = later(c.carried, carried)
+	c.carried, c.oid = later(c.carried, carried), cmp.Or(c.oid, rec.oid)
 	switch {
 	case rec.owner == "" || rec.owner == c.owner:
 	case r.changes[change{seat: s}]:

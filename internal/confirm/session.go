@@ -69,9 +69,10 @@ func (s *session) check(now time.Time) error {
 
 func (s *session) say(records ...record) { s.outbox = append(s.outbox, records...) }
 
-func (s *session) sayOf(st seat, k kind, owner sidecarID) {
+func (s *session) sayOf(st seat, r record) {
 	s.unheard[st]++
-	s.say(record{kind: k, owner: owner, seats: []seat{st}})
+	r.seats = []seat{st}
+	s.say(r)
 }
 
 func (s *session) heardOf(st seat) {

@@ -88,6 +88,8 @@ func (s *simulation) stepSidecar(faults bool) {
 		s.lagUntil[[2]int{i, action}] = s.soon()
 	case faults && s.chance(4000):
 		s.replace(i)
+	case faults && s.chance(2000): // the table keeps being renamed, and each sidecar notices in its own time
+		sc.key = fmt.Sprint("public.name", s.rand.IntN(3))
 	case s.lagUntil[[2]int{i, action}].After(s.now):
 	case sc.session == nil || faults && s.chance(4000):
 		if s.chance(2) {
@@ -122,7 +124,8 @@ func (s *simulation) replace(i int) {
 
 func (s *simulation) stepCache(faults bool) {
 	c := s.caches[s.rand.IntN(len(s.caches))]
-	sc, st := s.sidecars[c.at], seat{table, c.Member}
+	sc := s.sidecars[c.at]
+	st := seat{sc.keyOf(s.now, sc), c.Member}
 	switch roll := s.rand.IntN(500); {
 	case c.idleUntil.After(s.now):
 	case faults && roll < 5:
@@ -171,8 +174,12 @@ func (s *simulation) write() {
 	if s.chance(3) {
 		audience.names = []string{s.caches[s.rand.IntN(len(s.caches))].Name}
 	}
+	sc := s.sidecars[s.rand.IntN(len(s.sidecars))]
+	if s.chance(2) {
+		audience.table, audience.oid = sc.keyOf(s.now, sc), sc.OID()
+	}
 	s.commits++
-	s.writes = append(s.writes, write{s.sidecars[s.rand.IntN(len(s.sidecars))].begin(s.now, audience), s.commits})
+	s.writes = append(s.writes, write{sc.begin(s.now, audience), s.commits})
 }
 
 // verify holds the world to the invariant.

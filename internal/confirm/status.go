@@ -2,6 +2,7 @@ package confirm
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -15,18 +16,25 @@ func (h *Hub) Subscribers(feedName string) []api.SubscriberStatus {
 	if err != nil {
 		return statuses
 	}
+	byMember := map[Member]api.SubscriberStatus{}
 	h.with(func(n *node, now time.Time) {
-		listed := map[seat]bool{}
+		about := scope{table: table, oid: feed.OID()}
 		for st := range n.seats {
-			if st.table != table || listed[st] {
+			if !n.covers(about, st) {
 				continue
 			}
-			listed[st] = true
-			if status, known := n.status(now, feed, st); known {
-				statuses = append(statuses, status)
+			// A member may have a seat under a former key too. One with a lease wins.
+			status, known := n.status(now, feed, st)
+			wins := status.Leased
+			if status.Leased == byMember[st.Member].Leased {
+				wins = known && st.table == table
+			}
+			if wins {
+				byMember[st.Member] = status
 			}
 		}
 	})
+	statuses = slices.AppendSeq(statuses, maps.Values(byMember))
 	slices.SortFunc(statuses, func(a, b api.SubscriberStatus) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Instance, b.Instance))
 	})

@@ -23,6 +23,8 @@ const (
 // subscriber is a member that talks to this sidecar.
 type subscriber struct {
 	feed Feed
+	// oid is the feed's at its latest request. If that changes, it joins again.
+	oid uint32
 	// ack is what its latest request acknowledged. It is void while reloading.
 	ack       cursor.Cursor
 	reloading bool
@@ -102,19 +104,20 @@ func (n *node) renew(now time.Time, feed Feed, st seat, ack cursor.Cursor) (*sub
 		sub = &subscriber{feed: feed}
 		n.subscribers[st] = sub
 	}
-	if sub.feed != feed {
-		sub.feed = feed
+	if oid := feed.OID(); sub.feed != feed || sub.oid != oid {
+		sub.feed, sub.oid = feed, oid
 		sub.enter(outside)
 	}
 	keepsUp := sub.acknowledge(now, ack, n.lease)
 	if sub.stage == outside && keepsUp && n.session != nil {
 		sub.enter(announced)
-		n.session.sayOf(st, kindJoin, "")
+		n.session.sayOf(st, record{kind: kindJoin, oid: sub.oid})
 	}
 	if sub.stage != outside {
 		sub.grace = sub.deadline(now, n.lease)
 	}
 	n.reviewSeat(now, st)
+	n.acknowledgeFormer(now, st, sub)
 	return sub, nil
 }
 
@@ -161,7 +164,7 @@ func (n *node) dropIfLapsed(now time.Time, st seat) {
 	if sub != nil {
 		sub.enter(outside)
 	}
-	n.session.sayOf(st, kindDrop, "")
+	n.session.sayOf(st, record{kind: kindDrop})
 }
 
 // reload voids the seat's acknowledgement. Its lease runs on, since it may not
@@ -173,7 +176,7 @@ func (n *node) reload(now time.Time, st seat) {
 	}
 	if s := n.session; s != nil {
 		if c := s.running(st); c != nil && !c.reloading && s.unheard[st] == 0 {
-			s.sayOf(st, kindReload, "")
+			s.sayOf(st, record{kind: kindReload})
 		}
 	}
 	n.reviewSeat(now, st)
@@ -184,7 +187,7 @@ func (n *node) leave(now time.Time, who seat) {
 	leaving := map[seat]bool{who: true}
 	if who.Instance == "" {
 		for st := range n.seats {
-			leaving[st] = st.table == who.table && st.Name == who.Name
+			leaving[st] = st.table == who.table && who.includes(st.Member)
 		}
 	}
 	for st, matches := range leaving {
@@ -221,10 +224,10 @@ func (n *node) vacate(st seat) {
 		return
 	}
 	if s.unheard[st] > 0 {
-		s.sayOf(st, kindLeave, s.id)
+		s.sayOf(st, record{kind: kindLeave, owner: s.id})
 	}
 	if c := s.claims[st]; c != nil {
-		s.sayOf(st, kindLeave, c.owner)
+		s.sayOf(st, record{kind: kindLeave, owner: c.owner})
 	}
 }
 
@@ -244,7 +247,7 @@ func (n *node) hearOfSeat(now time.Time, from sidecarID, r record, st seat) {
 	sub, last := n.subscribers[st], s.unheard[st] == 0
 	switch r.kind {
 	case kindJoin:
-		s.join(st, from)
+		s.join(st, from, r.oid)
 		if sub != nil && last && !own {
 			sub.enter(outside)
 		}

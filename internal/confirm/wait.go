@@ -21,13 +21,17 @@ const (
 type scope struct {
 	table string   // "" for every table
 	names []string // sorted; nil for every name
+	// oid is the table's, if known. A question to other sidecars does not carry it.
+	oid uint32
 }
 
+// covers goes by the key alone, as a sidecar does that answers a question.
 func (sc scope) covers(st seat) bool {
-	if sc.table != "" && sc.table != st.table {
-		return false
-	}
-	_, named := slices.BinarySearch(sc.names, st.Name)
+	return (sc.table == "" || sc.table == st.table) && sc.hasName(st.Name)
+}
+
+func (sc scope) hasName(name string) bool {
+	_, named := slices.BinarySearch(sc.names, name)
 	return named || sc.names == nil
 }
 
@@ -46,6 +50,9 @@ type wait struct {
 	// position after a tail read begun after the wait, or nil until then.
 	targets map[Feed]*cursor.Position
 
+	// question is what the other sidecars are asked. It starts as the scope, and
+	// widens to every table if the wait covers a seat under another key.
+	question scope
 	// round is the wait's latest question, put at askedAt and heard at place.
 	round   uint64
 	askedAt time.Time
@@ -62,7 +69,7 @@ type wait struct {
 
 func newWait(now time.Time, about scope) *wait {
 	return &wait{
-		scope: about, began: now, changed: make(chan struct{}, 1),
+		scope: about, question: about, began: now, changed: make(chan struct{}, 1),
 		pending: map[seat]struct{}{}, confirmed: map[seat]struct{}{}, targets: map[Feed]*cursor.Position{},
 	}
 }
@@ -165,12 +172,12 @@ func (n *node) current(w *wait) bool { return w.began.Sub(n.session.asOf) <= loo
 func (n *node) gather(now time.Time, w *wait) {
 	s := n.session
 	for st := range s.claims {
-		if _, confirmed := w.confirmed[st]; !confirmed && w.covers(st) && s.running(st) != nil {
+		if _, confirmed := w.confirmed[st]; !confirmed && n.covers(w.scope, st) && s.running(st) != nil {
 			w.pending[st] = struct{}{}
 		}
 	}
 	// A subscriber that is still catching up is waited for if it alone has the name.
-	if unknown := (scope{w.table, w.unmatched()}); unknown.names != nil {
+	if unknown := (scope{table: w.table, names: w.unmatched()}); unknown.names != nil {
 		for st, sub := range n.subscribers {
 			if unknown.covers(st) && sub.following(now, n.lease) {
 				w.pending[st] = struct{}{}
@@ -190,8 +197,11 @@ func (n *node) examine(now time.Time, w *wait, st seat) {
 	case c == nil && (w.names == nil || sub == nil || !sub.following(now, n.lease)):
 		delete(w.pending, st)
 	case c != nil && c.owner != s.id && c.owner != "":
+		if !w.question.covers(st) {
+			w.question.table, w.round = "", 0
+		}
 		if w.round == 0 || w.place != 0 && c.since > w.place {
-			w.round, w.place, w.askedAt = s.ask(w.scope), 0, now
+			w.round, w.place, w.askedAt = s.ask(w.question), 0, now
 		}
 	case sub != nil:
 		target, wanted := w.targets[sub.feed]

@@ -1,6 +1,7 @@
 package confirm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -38,6 +39,9 @@ type sidecar struct {
 	// sending is on its way to the log; heard is how much of the log has come.
 	sending []string
 	heard   int
+	// key and oid are its feed's table, as it knows it.
+	key string
+	oid uint32
 	// frozen stops it in settle and pass, as a kill or a dead link does.
 	frozen bool
 }
@@ -45,7 +49,8 @@ type sidecar struct {
 func (s *sidecar) wakeFeeds()                { s.wakes++ }
 func (s *sidecar) serve(*wait)               {}
 func (s *sidecar) Name() string              { return "events" }
-func (s *sidecar) Key() string               { return table }
+func (s *sidecar) Key() string               { return cmp.Or(s.key, table) }
+func (s *sidecar) OID() uint32               { return cmp.Or(s.oid, 1) }
 func (s *sidecar) Wake()                     {}
 func (s *sidecar) Position() cursor.Position { return at(s.read).Position }
 
@@ -155,7 +160,7 @@ func (w *world) pass(d time.Duration) {
 func (s *sidecar) request(m Member, high int64) time.Duration {
 	w := s.world
 	s.tail()
-	sub, err := s.renew(w.now, s, seat{table, m}, at(high))
+	sub, err := s.renew(w.now, s, seat{s.keyOf(w.now, s), m}, at(high))
 	if err != nil {
 		w.tb.Fatal(err)
 	}

@@ -100,6 +100,14 @@ func (f *Feed) Key() string {
 	return ""
 }
 
+// OID returns the table's, or 0 until it has been found.
+func (f *Feed) OID() uint32 {
+	if t := f.Target().Table; t != nil {
+		return t.OID
+	}
+	return 0
+}
+
 // Wake has the tail read soon. It never blocks.
 func (f *Feed) Wake() {
 	if f.wakes.Add(1) == 1 {

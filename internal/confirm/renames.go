@@ -1,0 +1,146 @@
+package confirm
+
+import "time"
+
+// A lease is listed under its table's key, which is the qualified name. That key
+// can change while the lease runs, so a wait on a feed covers a lease if
+//   - it is under the feed's key,
+//   - it was granted for the feed's OID: the table was renamed or moved, or
+//   - it is under a former key: on some sidecar, a feed lately went from that key
+//     to this one. Released sidecars send no OID, and a replaced table has another.
+
+// maxRenames bounds the renames taken from the log, since any role can NOTIFY.
+const maxRenames = 4_096
+
+// rename says that a feed's key changed.
+type rename struct{ from, to string }
+
+// renames remembers the former keys of feeds. It outlasts connections.
+type renames struct {
+	// keys has the latest key of each feed of this sidecar, by the feed's name.
+	keys map[string]string
+	// until says when the last lease from before each rename has surely ended.
+	until map[rename]time.Time
+}
+
+func (r *renames) has(from, to string) bool {
+	_, found := r.until[rename{from, to}]
+	return found
+}
+
+// formerKeys yields the keys that have lately become this one.
+func (r *renames) formerKeys(key string) func(yield func(string) bool) {
+	return func(yield func(string) bool) {
+		for change := range r.until {
+			if change.to == key && !yield(change.from) {
+				return
+			}
+		}
+	}
+}
+
+func (r *renames) add(change rename, until time.Time) {
+	r.until[change] = later(r.until[change], until)
+}
+
+func (r *renames) learn(now time.Time, rec record) {
+	if _, known := r.until[rec.rename]; known || len(r.until) < maxRenames && rec.fits() {
+		r.add(rec.rename, now.Add(rec.span))
+	}
+}
+
+func (r *renames) record(now time.Time, change rename) record {
+	return record{kind: kindRename, rename: change, span: r.until[change].Sub(now)}
+}
+
+// describe returns every rename, for sidecars that may have missed some.
+func (r *renames) describe(now time.Time) (records []record) {
+	for change := range r.until {
+		records = append(records, r.record(now, change))
+	}
+	return records
+}
+
+func (r *renames) forget(now time.Time) {
+	for change, until := range r.until {
+		if now.After(until) {
+			delete(r.until, change)
+		}
+	}
+}
+
+// keyOf returns the feed's key. If that has changed, it tells the other sidecars.
+func (n *node) keyOf(now time.Time, feed Feed) string {
+	key, previous := feed.Key(), n.renames.keys[feed.Name()]
+	if key == "" || key == previous {
+		return key
+	}
+	if n.renames.keys[feed.Name()] = key; previous == "" {
+		return key
+	}
+	changes := []rename{{previous, key}}
+	for earlier := range n.renames.formerKeys(previous) {
+		if earlier != key {
+			changes = append(changes, rename{earlier, key})
+		}
+	}
+	// Another sidecar may go on granting leases under the old key until it notices too.
+	until := n.lastLeaseEnd(now).Add(n.longestReach)
+	for _, change := range changes {
+		if n.renames.add(change, until); n.session != nil {
+			n.session.say(n.renames.record(now, change))
+		}
+	}
+	return key
+}
+
+// lastLeaseEnd returns when every lease granted so far, by any sidecar, has ended.
+func (n *node) lastLeaseEnd(now time.Time) time.Time {
+	end := now.Add(n.longestReach)
+	if n.session != nil {
+		for _, p := range n.session.peers {
+			end = later(end, p.horizon)
+		}
+	}
+	return end
+}
+
+// covers reports whether a seat is in the scope, under any key that its table has had.
+func (n *node) covers(about scope, st seat) bool {
+	if about.covers(st) {
+		return true
+	}
+	if !about.hasName(st.Name) {
+		return false
+	}
+	if s := n.session; s != nil && about.oid != 0 && s.claims[st] != nil && s.claims[st].oid == about.oid {
+		return true
+	}
+	return n.renames.has(st.table, about.table)
+}
+
+// acknowledgeFormer passes an acknowledgement on to the member's leases under the
+// feed's former keys, so that they delay no wait while they run out.
+func (n *node) acknowledgeFormer(now time.Time, st seat, current *subscriber) {
+	for key := range n.renames.formerKeys(st.table) {
+		former := seat{key, st.Member}
+		if sub := n.subscribers[former]; sub != nil && sub.feed.Name() == current.feed.Name() {
+			sub.enter(outside)
+			sub.feed = current.feed
+			sub.acknowledge(now, current.ack, n.lease)
+			n.reviewSeat(now, former)
+		}
+	}
+}
+
+// leaveFormer ends the leases that this sidecar gave the member under the feed's former keys.
+func (n *node) leaveFormer(now time.Time, feed Feed, who seat) {
+	for key := range n.renames.formerKeys(who.table) {
+		for st, sub := range n.subscribers {
+			if st.table == key && sub.feed.Name() == feed.Name() && who.includes(st.Member) {
+				n.vacate(st)
+				n.reviewSeat(now, st)
+			}
+		}
+	}
+}
