@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/backoff"
 	"github.com/gapless-feed/gapless/proxy/internal/observe"
 	"github.com/gapless-feed/gapless/proxy/internal/relay"
 	"github.com/gapless-feed/gapless/proxy/internal/upstream"
@@ -106,18 +107,19 @@ func (p *Proxy) Serve(listener net.Listener) error {
 	p.mu.Lock()
 	p.listeners = append(p.listeners, listener)
 	p.mu.Unlock()
-	for pause := time.Duration(0); !p.isShutDown(); time.Sleep(pause) {
+	pause := backoff.Backoff{First: 5 * time.Millisecond, Longest: time.Second}
+	for !p.isShutDown() {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			pause = 0
+			pause.Reset()
 			p.accept(conn)
 		case p.isShutDown():
 		case errors.Is(err, net.ErrClosed):
 			return err
 		default: // such as no descriptor to spare, which passes
-			pause = min(2*pause+5*time.Millisecond, time.Second)
 			p.log.sometimes("cannot accept a connection; if descriptors ran out, raise the limit on open files", "error", err)
+			time.Sleep(pause.Next())
 		}
 	}
 	return nil

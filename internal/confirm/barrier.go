@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/backoff"
 )
 
 const (
-	// readRetry is the pause before a wait tries again a feed that is not live.
-	readRetry = 50 * time.Millisecond
+	// The pauses before a wait tries again a feed that is not live.
+	firstReread, longestReread = 25 * time.Millisecond, 100 * time.Millisecond
 	// namesShown bounds the names in an error's text. Its Missing has them all.
 	namesShown = 20
 )
@@ -62,10 +63,10 @@ func (h *Hub) wait(ctx context.Context, names []string, feed Feed) (*wait, error
 		case !w.done:
 			result, err = n.unfinished(now, w, ctx.Err(), readErr)
 			n.finish(w, nil)
-		case w.hopeless != nil:
+		case w.failedNames != nil:
 			result, err = outcomeCannotComplete, &api.Error{
-				Code: api.CodeCannotComplete, Missing: w.hopeless,
-				Message: "cannot wait for " + list(w.hopeless) + ": unknown, out of lease or reloading; /v1/status lists the subscribers",
+				Code: api.CodeCannotComplete, Missing: w.failedNames,
+				Message: "cannot wait for " + list(w.failedNames) + ": unknown, out of lease or reloading; /v1/status lists the subscribers",
 			}
 		}
 	})
@@ -108,6 +109,7 @@ func (h *Hub) begin(ctx context.Context, names []string, feed Feed) (w *wait, er
 // drive reads the tails that the wait asks for, until it is done or ctx ends. It
 // returns the error of the last read.
 func (h *Hub) drive(ctx context.Context, w *wait) (readErr error) {
+	pause := backoff.Backoff{First: firstReread, Longest: longestReread}
 	for ctx.Err() == nil {
 		var done bool
 		var feeds []Feed
@@ -123,7 +125,7 @@ func (h *Hub) drive(ctx context.Context, w *wait) (readErr error) {
 		default:
 			if err := h.read(ctx, w, feeds); ctx.Err() == nil {
 				if readErr = err; err != nil {
-					sleep(ctx, readRetry)
+					pause.Wait(ctx)
 				}
 			}
 		}
@@ -140,7 +142,7 @@ func (h *Hub) read(ctx context.Context, w *wait, feeds []Feed) error {
 	}
 	target, err := feeds[0].Barrier(ctx)
 	if err == nil {
-		h.with(func(n *node, now time.Time) { n.reached(now, w, feeds[0], target) })
+		h.with(func(n *node, now time.Time) { n.tailWasRead(now, w, feeds[0], target) })
 	}
 	return err
 }
@@ -152,7 +154,7 @@ func (n *node) unfinished(now time.Time, w *wait, cause, readErr error) (outcome
 		result, text = outcomeCancelled, "cancelled while"
 	}
 	missing := namesOf(w.pending)
-	if len(missing) == 0 && !w.gathered {
+	if len(missing) == 0 && !w.listed {
 		missing = w.names
 	}
 	if len(missing) > 0 {
@@ -160,22 +162,22 @@ func (n *node) unfinished(now time.Time, w *wait, cause, readErr error) (outcome
 	} else {
 		text += " waiting for subscribers"
 	}
-	switch s := n.session; {
-	case s == nil || !n.current(w):
+	switch conn := n.conn; {
+	case conn == nil || !n.rosterIsRecent(w):
 		text += ": this sidecar cannot hear the others through the database"
-	case !w.gathered:
+	case !w.listed:
 		text += fmt.Sprintf(": a cache that this sidecar has not heard of may hold a lease from before it connected, for %v more",
-			max(s.completeAt().Sub(now), 0).Round(100*time.Millisecond))
+			max(conn.completeAt().Sub(now), 0).Round(100*time.Millisecond))
 	case readErr != nil:
 		text += ": " + strings.ReplaceAll(readErr.Error(), "\n", "; ")
 	}
 	return result, &api.Error{Code: api.CodeWaitTimeout, Message: text, Missing: missing}
 }
 
-func namesOf(seats map[seat]struct{}) []string {
-	names := make([]string, 0, len(seats))
-	for st := range seats {
-		names = append(names, st.Name)
+func namesOf(subscribers map[subscriberID]struct{}) []string {
+	names := make([]string, 0, len(subscribers))
+	for who := range subscribers {
+		names = append(names, who.Name)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

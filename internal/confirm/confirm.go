@@ -9,6 +9,14 @@
 // A node is the protocol: it is told the time and does no I/O. A Hub drives one.
 // docs/waits.md explains the protocol.
 //
+// A few words recur. A subscriber joins to get a lease, and the roster then has a
+// claim for it. The claim's owner is the sidecar that grants the lease and answers
+// for what the subscriber has applied. Every message carries its sender's horizon:
+// how long after that message the sender's leases may run.
+//
+// To follow a lease, read subscriber.go and then roster.go. To follow a wait, read
+// barrier.go and then wait.go.
+//
 // This package is not a supported Go API.
 package confirm
 
@@ -26,8 +34,7 @@ const maxSubscribers = 10_000
 // Barrier are called under the Hub's lock: they must not block or call the Hub.
 type Feed interface {
 	Name() string
-	// Key is the same on every sidecar for one table; "" until the table is found.
-	// It is the qualified name, so it can change.
+	// Key is the table's qualified name, so it can change; "" until the table is found.
 	Key() string
 	// OID is the table's, which a rename leaves alone; 0 until the table is found.
 	OID() uint32
@@ -59,19 +66,20 @@ type Grant struct {
 	Joined bool
 }
 
-// seat is a member's subscription to a table, as all sidecars know it.
-type seat struct {
+// subscriberID names a member's subscription to a table, the same on all sidecars.
+type subscriberID struct {
+	// table is the feed's Key at the time of the request.
 	table string
 	Member
 }
 
-// lookback is how old a node's view of the log may be when a wait begins. In
+// maxRosterAge is how old a node's view of the log may be when a wait begins. In
 // return, a join lets that long pass before the tail read that the subscriber
 // must catch up with. So a wait knows of a join, or that read sees its commit,
 // and a busy writer need not pay for a NOTIFY at every commit.
 const (
-	lookback  = 10 * time.Millisecond
-	joinDelay = lookback + lookback/10 // clocks differ a little in rate
+	maxRosterAge = 10 * time.Millisecond
+	joinDelay    = maxRosterAge + maxRosterAge/10 // clocks differ a little in rate
 )
 
 func later(a, b time.Time) time.Time {

@@ -10,7 +10,7 @@ const maxGenerations = 2_048
 // It does not take the Hub's lock, so a feed may call it at any time.
 func (h *Hub) Breach(generation uint64, epoch uint32) {
 	if h.epochs.raise(generation, epoch, true) {
-		h.nudge()
+		h.sendSoon()
 	}
 }
 

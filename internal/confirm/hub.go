@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/backoff"
 	"github.com/gapless-feed/gapless/internal/cursor"
 )
 
@@ -34,20 +35,21 @@ type Hub struct {
 	log     *slog.Logger
 	metrics *metrics
 
+	// feeds is never nil, and its slice never changes.
 	feeds atomic.Pointer[[]Feed]
 	// epochs is the node's, and has a lock of its own.
 	epochs *epochs
-	// accompanied says that another sidecar listens; written, that it has yet to be
+	// hasPeers says that another sidecar listens, and wakeOwed that it has yet to be
 	// told of a write. The proxy's path touches nothing else.
-	accompanied, written atomic.Bool
-	// kick tells Run that there may be something to send.
-	kick chan struct{}
+	hasPeers, wakeOwed atomic.Bool
+	// sendable tells Run that there may be something to send.
+	sendable chan struct{}
 
-	// mu is taken before any lock of a feed.
+	// mu guards the fields below. It is taken before any lock of a feed.
 	mu   sync.Mutex
 	node *node
-	// asked is the waits of other sidecars that Run has yet to start.
-	asked []*wait
+	// peerWaits is the waits of other sidecars that Run has yet to start.
+	peerWaits []*wait
 	// progress, if not nil, is closed when the node next hears or connects.
 	progress chan struct{}
 	// downSince is when the Hub last lost its connection.
@@ -56,7 +58,7 @@ type Hub struct {
 
 // New returns a Hub. It grants no lease and passes no wait until Run has connected.
 func New(o Options) *Hub {
-	h := &Hub{connect: o.Connect, log: o.Logger, kick: make(chan struct{}, 1), downSince: time.Now()}
+	h := &Hub{connect: o.Connect, log: o.Logger, sendable: make(chan struct{}, 1), downSince: time.Now()}
 	if h.log == nil {
 		h.log = slog.New(slog.DiscardHandler)
 	}
@@ -76,7 +78,7 @@ func (h *Hub) wakeFeeds() {
 	}
 }
 
-func (h *Hub) serve(w *wait) { h.asked = append(h.asked, w) }
+func (h *Hub) serve(w *wait) { h.peerWaits = append(h.peerWaits, w) }
 
 // find returns the feed of that name and its table.
 func (h *Hub) find(name string) (Feed, string, error) {
@@ -98,22 +100,22 @@ func (h *Hub) with(f func(n *node, now time.Time)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	f(h.node, time.Now())
-	if s := h.node.session; s != nil && s.ready() {
-		h.nudge()
+	if conn := h.node.conn; conn != nil && conn.ready() {
+		h.sendSoon()
 	}
 }
 
-func (h *Hub) nudge() {
+func (h *Hub) sendSoon() {
 	select {
-	case h.kick <- struct{}{}:
+	case h.sendable <- struct{}{}:
 	default:
 	}
 }
 
 // Wrote wakes the other sidecars after a write. It never blocks.
 func (h *Hub) Wrote() {
-	if h.accompanied.Load() && !h.written.Swap(true) {
-		h.nudge()
+	if h.hasPeers.Load() && !h.wakeOwed.Swap(true) {
+		h.sendSoon()
 	}
 }
 
@@ -130,14 +132,14 @@ func (h *Hub) Renew(ctx context.Context, feedName string, m Member, ack cursor.C
 	if err := ctx.Err(); err != nil {
 		return Grant{}, err // it may have left since it sent this
 	}
-	h.await(ctx, func(n *node, now time.Time) bool { return n.session != nil || now.Sub(h.downSince) > joinPatience })
+	h.await(ctx, func(n *node, now time.Time) bool { return n.conn != nil || now.Sub(h.downSince) > joinPatience })
 
 	var sub *subscriber
 	var grant Grant
 	var joining bool
 	h.with(func(n *node, now time.Time) {
-		if sub, err = n.renew(now, feed, seat{table, m}, ack); err == nil {
-			grant, joining = n.grant(now, sub), sub.stage == announced || sub.stage == counted
+		if sub, err = n.renew(now, feed, subscriberID{table, m}, ack); err == nil {
+			grant, joining = n.grant(now, sub), sub.stage == joinSent || sub.stage == joinLogged
 		}
 	})
 	if !joining {
@@ -146,7 +148,7 @@ func (h *Hub) Renew(ctx context.Context, feedName string, m Member, ack cursor.C
 	err = h.join(ctx, feed, sub)
 	h.with(func(n *node, now time.Time) {
 		if err != nil {
-			sub.grace = time.Time{}
+			sub.keepClaimUntil = time.Time{}
 		} else {
 			grant = Grant{Lease: n.grant(now, sub).Lease, Joined: true}
 		}
@@ -164,22 +166,22 @@ func (m Member) check() error {
 	return nil
 }
 
-// join takes an announced subscriber as far towards a lease as it can go.
+// join takes a subscriber whose join was sent as far towards a lease as it can go.
 func (h *Hub) join(ctx context.Context, feed Feed, sub *subscriber) error {
-	var epoch uint64
+	var stageChanges uint64
 	var readAt time.Time
 	h.await(ctx, func(*node, time.Time) bool {
-		if sub.stage == counted {
-			epoch, readAt = sub.epoch, sub.countedAt.Add(joinDelay)
+		if sub.stage == joinLogged {
+			stageChanges, readAt = sub.stageChanges, sub.joinLoggedAt.Add(joinDelay)
 		}
-		return sub.stage != announced
+		return sub.stage != joinSent
 	})
-	if readAt.IsZero() || !sleep(ctx, time.Until(readAt)) {
+	if readAt.IsZero() || !backoff.Sleep(ctx, time.Until(readAt)) {
 		return ctx.Err()
 	}
-	floor, err := feed.Barrier(ctx)
+	mustHold, err := feed.Barrier(ctx)
 	if err == nil {
-		h.with(func(*node, time.Time) { sub.admit(epoch, floor) })
+		h.with(func(*node, time.Time) { sub.finishJoin(stageChanges, mustHold) })
 	}
 	return err
 }
@@ -226,7 +228,7 @@ func (h *Hub) progressed() {
 // fail at once; a wait for all goes on until it leaves or its lease ends.
 func (h *Hub) Reloading(feedName string, m Member) {
 	if _, table, err := h.find(feedName); err == nil {
-		h.with(func(n *node, now time.Time) { n.reload(now, seat{table, m}) })
+		h.with(func(n *node, now time.Time) { n.reload(now, subscriberID{table, m}) })
 	}
 }
 
@@ -235,18 +237,8 @@ func (h *Hub) Reloading(feedName string, m Member) {
 func (h *Hub) Leave(feedName string, m Member) {
 	if feed, table, err := h.find(feedName); err == nil {
 		h.with(func(n *node, now time.Time) {
-			n.leave(now, seat{table, m})
-			n.leaveFormer(now, feed, seat{table, m})
+			n.leave(now, subscriberID{table, m})
+			n.leaveFormer(now, feed, subscriberID{table, m})
 		})
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -69,7 +69,7 @@ func run(tb testing.TB, dsn, feedName string, lease time.Duration, commits *atom
 }
 
 func (r *running) listening() (is bool) {
-	r.with(func(n *node, _ time.Time) { is = n.session != nil && n.session.echoed > 0 })
+	r.with(func(n *node, _ time.Time) { is = n.conn != nil && n.conn.heardBack > 0 })
 	return is
 }
 
@@ -151,7 +151,7 @@ func TestWakeUpsArriveAndAreCoalesced(t *testing.T) {
 	t.Parallel()
 	db, commits := pgtest.Database(t), new(atomic.Int64)
 	a, b := run(t, db.DSN(), "events", time.Hour, commits), run(t, db.DSN(), "events", time.Hour, commits)
-	rig.Eventually(t, "a knows b", a.accompanied.Load)
+	rig.Eventually(t, "a knows b", a.hasPeers.Load)
 	for range 20 {
 		before := b.wakes.Load()
 		a.Wrote()

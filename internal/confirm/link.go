@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-feed/gapless/internal/backoff"
 	"github.com/gapless-feed/gapless/internal/store"
 )
 
@@ -14,8 +15,9 @@ const (
 	// wakeEvery spaces the wake-ups of a busy sidecar. The first goes at once.
 	wakeEvery      = 5 * time.Millisecond
 	connectTimeout = 5 * time.Second
-	minBackoff     = 25 * time.Millisecond
-	maxBackoff     = 500 * time.Millisecond
+	// The pauses between attempts to connect.
+	firstReconnect   = 25 * time.Millisecond
+	longestReconnect = 500 * time.Millisecond
 	// complainEvery spaces the log lines about a fault that lasts.
 	complainEvery = time.Minute
 )
@@ -23,26 +25,26 @@ const (
 // Run keeps the Hub in touch with the other sidecars until ctx ends.
 func (h *Hub) Run(ctx context.Context) {
 	var complained time.Time
-	backoff := minBackoff
+	pause := backoff.Backoff{First: firstReconnect, Longest: longestReconnect}
 	for first := true; ; {
 		id := sidecarID(rand.Text()[:16])
 		peers, err := h.listen(ctx, id)
 		if err == nil {
 			began := time.Now()
 			h.start(id, peers, first)
-			first, err = false, h.converse(ctx, peers)
-			if time.Since(began) > maxBackoff {
-				backoff, complained = minBackoff, time.Time{}
+			first, err = false, h.runConnection(ctx, peers)
+			if time.Since(began) > longestReconnect {
+				pause.Reset()
+				complained = time.Time{}
 			}
 		}
 		if ctx.Err() == nil && time.Since(complained) > complainEvery {
 			complained = time.Now()
 			h.log.Warn("cannot listen for other sidecars; leases and waits pause while this retries", "error", err)
 		}
-		if !sleep(ctx, backoff) {
+		if !pause.Wait(ctx) {
 			return
 		}
-		backoff = min(2*backoff, maxBackoff)
 		h.with(func(n *node, now time.Time) { n.sweep(now) })
 	}
 }
@@ -57,8 +59,9 @@ func (h *Hub) listen(ctx context.Context, id sidecarID) (*store.Peers, error) {
 	return store.ListenToPeers(ctx, conn, string(id))
 }
 
-// start begins a session. Only a process's first can rest on the database's
-// account: a later one may have reached another server than its leases came from.
+// start gives the node a connection. Only a process's first can trust the database
+// that no lease is left over: a later one may have reached another
+// server than its leases came from.
 func (h *Hub) start(id sidecarID, peers *store.Peers, first bool) {
 	present := make([]sidecarID, len(peers.Present))
 	for i, other := range peers.Present {
@@ -71,12 +74,12 @@ func (h *Hub) start(id sidecarID, peers *store.Peers, first bool) {
 	h.log.Debug("listening for other sidecars", "id", id, "present", len(present), "none_lost", peers.NoneLost)
 }
 
-// converse runs one session to its end.
-func (h *Hub) converse(ctx context.Context, peers *store.Peers) error {
-	session, stop := context.WithCancelCause(ctx)
+// runConnection runs one connection to its end.
+func (h *Hub) runConnection(ctx context.Context, peers *store.Peers) error {
+	connected, stop := context.WithCancelCause(ctx)
 	var workers sync.WaitGroup
-	workers.Go(func() { stop(h.receive(session, peers, &workers)) })
-	stop(h.transmit(session, peers))
+	workers.Go(func() { stop(h.receive(connected, peers, &workers)) })
+	stop(h.transmit(connected, peers))
 
 	var last []string
 	settled := false
@@ -94,7 +97,7 @@ func (h *Hub) converse(ctx context.Context, peers *store.Peers) error {
 	}
 	peers.Close()
 	workers.Wait()
-	return context.Cause(session)
+	return context.Cause(connected)
 }
 
 func (h *Hub) transmit(ctx context.Context, peers *store.Peers) error {
@@ -108,12 +111,12 @@ func (h *Hub) transmit(ctx context.Context, peers *store.Peers) error {
 			return nil
 		case <-ticker.C:
 			ticked = true
-		case <-h.kick:
+		case <-h.sendable:
 		case <-wakeTimer.C:
 		}
-		if early := wakeEvery - time.Since(woke); h.written.Load() && early > 0 {
+		if early := wakeEvery - time.Since(woke); h.wakeOwed.Load() && early > 0 {
 			wakeTimer.Reset(early)
-		} else if h.written.Swap(false) {
+		} else if h.wakeOwed.Swap(false) {
 			woke = time.Now()
 			h.with(func(n *node, _ time.Time) { n.wrote() })
 		}
@@ -136,7 +139,7 @@ func (h *Hub) outgoing(ticked bool) (payloads []string, err error) {
 			}
 			err = n.tick(now)
 		}
-		payloads = n.session.flush(now)
+		payloads = n.conn.flush(now)
 	})
 	return payloads, err
 }
@@ -159,11 +162,11 @@ func (h *Hub) receive(ctx context.Context, peers *store.Peers, workers *sync.Wai
 		if err != nil {
 			continue
 		}
-		asked, err := h.incoming(m)
+		peerWaits, err := h.incoming(m)
 		if err != nil {
 			return err
 		}
-		for _, w := range asked {
+		for _, w := range peerWaits {
 			workers.Go(func() { _ = h.drive(ctx, w) }) // the asker's timeout reports a feed that is down
 		}
 	}
@@ -178,15 +181,15 @@ func (h *Hub) complainOf(m message, err error) {
 		"theirs", m.version, "ours", protocolVersion)
 }
 
-func (h *Hub) incoming(m message) (asked []*wait, err error) {
+func (h *Hub) incoming(m message) (peerWaits []*wait, err error) {
 	h.with(func(n *node, now time.Time) {
-		if n.session == nil {
+		if n.conn == nil {
 			return
 		}
 		err = n.hear(now, m)
-		asked, h.asked = h.asked, nil
-		h.accompanied.Store(n.session.company() > 0)
+		peerWaits, h.peerWaits = h.peerWaits, nil
+		h.hasPeers.Store(n.conn.peerCount() > 0)
 		h.progressed()
 	})
-	return asked, err
+	return peerWaits, err
 }

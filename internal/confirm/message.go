@@ -23,10 +23,12 @@ const (
 // sidecarID names one connection of one sidecar. It is never used again.
 type sidecarID string
 
+// message is one NOTIFY.
 type message struct {
 	version int
 	from    sidecarID
-	serial  uint64
+	// serial counts the sender's messages, from 1.
+	serial uint64
 	// horizon is how long after sending this the sender's leases may run.
 	horizon time.Duration
 	records []record
@@ -35,33 +37,38 @@ type message struct {
 type kind string
 
 const (
-	kindHello  kind = "hello"  // I am new; tell me the roster
-	kindBye    kind = "bye"    // my last lease ends in span
-	kindWake   kind = "wake"   // read the tail
-	kindJoin   kind = "join"   // I answer for this seat, of the table oid, from now on
-	kindDrop   kind = "drop"   // the lease that I gave this seat has ended
-	kindLeave  kind = "leave"  // this seat, which owner answers for, has stopped serving
-	kindReload kind = "reload" // this seat was told to reload
-	kindAsk    kind = "ask"    // who of yours, in this table and of these names, lacks what has committed?
-	kindAnswer kind = "answer" // to that round of asking: only these seats
-	kindClaim  kind = "claim"  // to a hello: owner answers for this seat; others' leases end in span
-	kindPeer   kind = "peer"   // to a hello: owner's leases end in span; flag if all are listed
-	kindBlind  kind = "blind"  // to a hello, last: leases that I do not know of end in span
-	kindBreach kind = "breach" // the feed with this generation is at least in this epoch
-	kindRename kind = "rename" // a feed's key changed; leases under the old one end in span
+	kindHello         kind = "hello"  // I am new; tell me the roster
+	kindBye           kind = "bye"    // my last lease ends in span
+	kindWake          kind = "wake"   // read the tail
+	kindJoin          kind = "join"   // I answer for this subscriber, of the table oid, from now on
+	kindDrop          kind = "drop"   // the lease that I gave this subscriber has ended
+	kindLeave         kind = "leave"  // this subscriber, which owner answers for, has stopped serving
+	kindReload        kind = "reload" // this subscriber was told to reload
+	kindAsk           kind = "ask"    // who of yours, in this table and of these names, lacks what has committed?
+	kindAnswer        kind = "answer" // to that round of asking: only these subscribers
+	kindClaim         kind = "claim"  // to a hello: owner answers for this subscriber; others' leases end in span
+	kindPeer          kind = "peer"   // to a hello: owner's leases end in span; flag if all are listed
+	kindUnknownLeases kind = "blind"  // to a hello, last: leases that I do not know of end in span
+	kindBreach        kind = "breach" // the feed with this generation is at least in this epoch
+	kindRename        kind = "rename" // a feed's key changed; leases under the old one end in span
 )
 
 // record is one entry of the log. Its kind says which fields count.
 type record struct {
-	kind  kind
+	kind kind
+	// to is the only sidecar that it is for; "" for all.
 	to    sidecarID
 	owner sidecarID
+	// round pairs an answer with its question.
 	round uint64
+	// span counts from when the record is heard, since clocks need not agree.
 	span  time.Duration
 	flag  bool
 	scope scope
-	seats []seat
+	// subscribers go by the key "seat" on the wire.
+	subscribers []subscriberID
 
+	// Released sidecars skip the fields below.
 	oid        uint32
 	rename     rename
 	generation uint64
@@ -100,8 +107,8 @@ func (r record) String() string {
 	for _, name := range r.scope.names {
 		put("name", url.QueryEscape(name))
 	}
-	for _, s := range r.seats {
-		put("seat", url.QueryEscape(s.table)+"/"+url.QueryEscape(s.Name)+"/"+url.QueryEscape(s.Instance))
+	for _, who := range r.subscribers {
+		put("seat", url.QueryEscape(who.table)+"/"+url.QueryEscape(who.Name)+"/"+url.QueryEscape(who.Instance))
 	}
 	return line.String()
 }
@@ -197,9 +204,9 @@ func (r *record) set(key, escaped string) error {
 	case "name":
 		r.scope.names = append(r.scope.names, value)
 	case "seat":
-		var s seat
-		s, err = parseSeat(escaped)
-		r.seats = append(r.seats, s)
+		var who subscriberID
+		who, err = parseSubscriberID(escaped)
+		r.subscribers = append(r.subscribers, who)
 	}
 	return err
 }
@@ -217,13 +224,13 @@ func parseSpan(text string) (time.Duration, error) {
 	return time.Duration(ms) * time.Millisecond, nil
 }
 
-func parseSeat(escaped string) (seat, error) {
+func parseSubscriberID(escaped string) (subscriberID, error) {
 	parts := strings.Split(escaped, "/")
 	if len(parts) != 3 {
-		return seat{}, errNotOurs
+		return subscriberID{}, errNotOurs
 	}
 	table, errTable := url.QueryUnescape(parts[0])
 	name, errName := url.QueryUnescape(parts[1])
 	instance, errInstance := url.QueryUnescape(parts[2])
-	return seat{table, Member{name, instance}}, errors.Join(errTable, errName, errInstance)
+	return subscriberID{table, Member{name, instance}}, errors.Join(errTable, errName, errInstance)
 }

@@ -20,12 +20,12 @@ rename ms=1500 was=app.t now=t`
 func TestPayloadFormat(t *testing.T) {
 	m := message{version: 1, from: "AB12", serial: 7, horizon: 11 * time.Second, records: []record{
 		{kind: kindHello},
-		{kind: kindJoin, seats: []seat{{table, Member{"café 1", "a/b"}}}},
+		{kind: kindJoin, subscribers: []subscriberID{{table, Member{"café 1", "a/b"}}}},
 		{kind: kindAsk, round: 3, scope: scope{table: `app."Events"`, names: []string{"a", "b"}}},
-		{kind: kindAnswer, to: "CD34", round: 3, seats: []seat{{"t", Member{Name: "a"}}}},
-		{kind: kindClaim, to: "CD34", owner: "EF56", span: 1500 * time.Millisecond, flag: true, seats: []seat{{"t", Member{"a", "1"}}}},
+		{kind: kindAnswer, to: "CD34", round: 3, subscribers: []subscriberID{{"t", Member{Name: "a"}}}},
+		{kind: kindClaim, to: "CD34", owner: "EF56", span: 1500 * time.Millisecond, flag: true, subscribers: []subscriberID{{"t", Member{"a", "1"}}}},
 		{kind: kindBreach, generation: 1<<64 - 1, epoch: 2},
-		{kind: kindJoin, oid: 16384, seats: []seat{{"t", Member{"a", "1"}}}},
+		{kind: kindJoin, oid: 16384, subscribers: []subscriberID{{"t", Member{"a", "1"}}}},
 		{kind: kindRename, span: 1500 * time.Millisecond, rename: rename{"app.t", "t"}},
 	}}
 	if got := m.encode(); len(got) != 1 || got[0] != goldenPayload {

@@ -102,8 +102,8 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	var peers, complete float64
 	m.hub.with(func(n *node, _ time.Time) {
-		if s := n.session; s != nil {
-			if peers = float64(s.company()); s.complete() {
+		if conn := n.conn; conn != nil {
+			if peers = float64(conn.peerCount()); conn.complete() {
 				complete = 1
 			}
 		}

@@ -15,60 +15,64 @@ type driver interface {
 
 // node is one sidecar's part in the protocol. It is not safe for concurrent use.
 type node struct {
-	driver      driver
-	lease       time.Duration
-	subscribers map[seat]*subscriber
-	waits       map[*wait]struct{}
-	epochs      *epochs
-	renames     renames
-	// session is nil while there is no connection.
-	session *session
-	// longestReach is the longest that any sidecar lets its leases run. It was last
-	// heard at longestHeard.
-	longestReach time.Duration
-	longestHeard time.Time
-	swept        time.Time
+	driver driver
+	// lease is the longest that this sidecar grants.
+	lease time.Duration
+	// subscribers are those that talk to this sidecar, leased or not; at most maxSubscribers.
+	subscribers map[subscriberID]*subscriber
+	// waits has every wait that is not done.
+	waits   map[*wait]struct{}
+	epochs  *epochs
+	renames renames
+	// conn is nil while there is no connection. Every subscriber is then notJoined.
+	conn *connection
+	// longestHorizon is the longest that any sidecar lets its leases run, and never
+	// less than this one's. It was last heard at longestHeardAt.
+	longestHorizon time.Duration
+	longestHeardAt time.Time
+	// swept is when tick last looked for what has run out.
+	swept time.Time
 }
 
 func newNode(d driver, lease time.Duration) *node {
-	n := &node{driver: d, lease: lease, subscribers: map[seat]*subscriber{}, waits: map[*wait]struct{}{}}
+	n := &node{driver: d, lease: lease, subscribers: map[subscriberID]*subscriber{}, waits: map[*wait]struct{}{}}
 	n.epochs = &epochs{known: map[uint64]*breach{}}
 	n.renames = renames{keys: map[string]string{}, until: map[rename]time.Time{}}
-	n.longestReach = n.reach()
+	n.longestHorizon = n.horizon()
 	return n
 }
 
-// reach exceeds the lease by two beats, so that a whole lease can be granted at
+// horizon exceeds the lease by two heartbeats, so that a whole lease can be granted at
 // any time between them.
-func (n *node) reach() time.Duration { return n.lease + 2*n.beat() }
+func (n *node) horizon() time.Duration { return n.lease + 2*n.heartbeat() }
 
-func (n *node) beat() time.Duration { return max(n.lease/20, 125*time.Millisecond) }
+func (n *node) heartbeat() time.Duration { return max(n.lease/20, 125*time.Millisecond) }
 
-// connect begins a session on a connection that is listening. If accounted, no
+// connect starts on a connection that is listening. If noneLost, no
 // sidecar but those present can have granted a lease that is still running.
-func (n *node) connect(now time.Time, id sidecarID, accounted bool, present []sidecarID) {
-	s := newSession(now, id, n.reach(), n.epochs)
-	if accounted {
+func (n *node) connect(now time.Time, id sidecarID, noneLost bool, present []sidecarID) {
+	conn := newConnection(now, id, n.horizon(), n.epochs)
+	if noneLost {
 		for _, other := range present {
-			s.extend(other, now.Add(n.longestReach))
+			conn.extend(other, now.Add(n.longestHorizon))
 		}
 	} else {
-		s.blindUntil = now.Add(n.longestReach)
+		conn.unknownLeasesEnd = now.Add(n.longestHorizon)
 	}
 	// News was lost, both ways, while there was no connection.
 	n.epochs.retell()
-	s.say(n.renames.describe(now)...)
-	s.say(record{kind: kindHello}, record{kind: kindWake})
+	conn.say(n.renames.describe(now)...)
+	conn.say(record{kind: kindHello}, record{kind: kindWake})
 	n.driver.wakeFeeds()
-	n.session, n.longestHeard = s, now
-	n.reviewUngathered(now)
+	n.conn, n.longestHeardAt = conn, now
+	n.reviewUnlisted(now)
 }
 
-// disconnect ends the session. Other sidecars hold its claims until its horizon.
+// disconnect forgets the connection. Other sidecars hold its claims until its horizon.
 func (n *node) disconnect() {
-	n.session = nil
+	n.conn = nil
 	for _, sub := range n.subscribers {
-		sub.enter(outside)
+		sub.enter(notJoined)
 	}
 	for w := range n.waits {
 		if w.asker != "" {
@@ -79,59 +83,59 @@ func (n *node) disconnect() {
 	}
 }
 
-// farewell ends the session and returns its last payloads. It reports whether
-// every lease that the session granted is known to have ended.
+// farewell disconnects for good and returns the last payloads. It reports whether
+// every lease that this sidecar granted is known to have ended.
 func (n *node) farewell(now time.Time) (payloads []string, settled bool) {
-	s, end := n.session, now
+	conn, end := n.conn, now
 	for _, sub := range n.subscribers {
 		end = later(end, sub.until)
 	}
-	s.say(record{kind: kindBye, span: end.Sub(now)})
-	payloads = s.drain(now)
+	conn.say(record{kind: kindBye, span: end.Sub(now)})
+	payloads = conn.drain(now)
 	n.disconnect()
 	return payloads, !end.After(now)
 }
 
 // hear takes the next message of the log. After an error the caller disconnects.
 func (n *node) hear(now time.Time, m message) error {
-	s := n.session
-	if err := s.check(now); err != nil {
+	conn := n.conn
+	if err := conn.check(now); err != nil {
 		return err
 	}
-	if sender := s.extend(m.from, now.Add(m.horizon)); m.version != protocolVersion {
-		sender.introduced = false
+	if sender := conn.extend(m.from, now.Add(m.horizon)); m.version != protocolVersion {
+		sender.claimsKnown = false
 	}
-	if m.horizon >= n.longestReach || now.Sub(n.longestHeard) > n.longestReach+peerMemory {
-		n.longestReach, n.longestHeard = max(m.horizon, s.reach), now
+	if m.horizon >= n.longestHorizon || now.Sub(n.longestHeardAt) > n.longestHorizon+peerMemory {
+		n.longestHorizon, n.longestHeardAt = max(m.horizon, conn.horizon), now
 	}
 	for _, r := range m.records {
-		s.place++
-		if r.to == "" || r.to == s.id {
+		conn.logIndex++
+		if r.to == "" || r.to == conn.id {
 			n.apply(now, m.from, r)
 		}
 	}
-	if m.from == s.id && m.serial == s.sent {
-		s.echoed, s.asOf = s.sent, s.sentAt
-		n.reviewUngathered(now)
+	if m.from == conn.id && m.serial == conn.sent {
+		conn.heardBack, conn.heardThrough = conn.sent, conn.sentAt
+		n.reviewUnlisted(now)
 	}
 	return nil
 }
 
 func (n *node) apply(now time.Time, from sidecarID, r record) {
-	s := n.session
+	conn := n.conn
 	switch r.kind {
 	case kindHello:
-		s.peers[from].introduced = true
-		if from != s.id {
+		conn.peers[from].claimsKnown = true
+		if from != conn.id {
 			n.epochs.retell()
-			s.say(n.renames.describe(now)...)
-			s.say(s.describe(now, from)...)
-			s.say(record{kind: kindWake})
+			conn.say(n.renames.describe(now)...)
+			conn.say(conn.describe(now, from)...)
+			conn.say(record{kind: kindWake})
 		}
 	case kindBye:
-		s.peers[from].horizon = now.Add(r.span)
+		conn.peers[from].leasesEnd = now.Add(r.span)
 	case kindWake:
-		if from != s.id {
+		if from != conn.id {
 			n.driver.wakeFeeds()
 		}
 	case kindBreach:
@@ -139,81 +143,81 @@ func (n *node) apply(now time.Time, from sidecarID, r record) {
 			n.driver.wakeFeeds()
 		}
 	case kindRename:
-		if from != s.id {
+		if from != conn.id {
 			n.renames.learn(now, r)
 		}
 	case kindClaim, kindPeer:
-		s.learn(now, r)
-	case kindBlind:
-		s.learn(now, r)
-		n.reviewUngathered(now)
+		conn.learn(now, r)
+	case kindUnknownLeases:
+		conn.learn(now, r)
+		n.reviewUnlisted(now)
 	case kindAsk:
 		n.hearAsk(now, from, r)
 	case kindAnswer:
 		n.hearAnswer(now, from, r)
 	case kindJoin, kindDrop, kindLeave, kindReload:
-		for _, st := range r.seats {
-			n.hearOfSeat(now, from, r, st)
-			n.reviewSeat(now, st)
+		for _, who := range r.subscribers {
+			n.hearOfSubscriber(now, from, r, who)
+			n.reviewSubscriber(now, who)
 		}
 	}
 }
 
 // wrote has the other sidecars read the tail.
 func (n *node) wrote() {
-	s := n.session
-	for _, r := range s.outbox {
+	conn := n.conn
+	for _, r := range conn.outbox {
 		if r.kind == kindWake {
 			return
 		}
 	}
-	s.say(record{kind: kindWake})
+	conn.say(record{kind: kindWake})
 }
 
 // tick lets time pass. After an error the caller disconnects.
 func (n *node) tick(now time.Time) error {
-	s := n.session
-	if s != nil {
-		if err := s.check(now); err != nil {
+	conn := n.conn
+	if conn != nil {
+		if err := conn.check(now); err != nil {
 			return err
 		}
-		s.refresh(now, n.beatEvery())
+		conn.refresh(now, n.heartbeatEvery())
 	}
 	if len(n.waits) > 0 || now.Sub(n.swept) >= sweepEvery {
 		n.swept = now
 		n.sweep(now)
 	}
 	for w := range n.waits {
-		n.prod(now, w)
+		n.tickWait(now, w)
 	}
 	return nil
 }
 
-func (n *node) beatEvery() time.Duration {
+func (n *node) heartbeatEvery() time.Duration {
 	if len(n.subscribers) > 0 {
-		return min(n.beat(), idleBeat)
+		return min(n.heartbeat(), idleHeartbeat)
 	}
-	return min(n.reach()/4, idleBeat)
+	return min(n.horizon()/4, idleHeartbeat)
 }
 
 func (n *node) sweep(now time.Time) {
 	n.renames.forget(now)
-	for st, sub := range n.subscribers {
+	for who, sub := range n.subscribers {
 		if now.Sub(sub.seen) > n.lease+subscriberMemory {
-			delete(n.subscribers, st)
+			delete(n.subscribers, who)
 		}
 	}
-	s := n.session
-	if s == nil {
+	conn := n.conn
+	if conn == nil {
 		return
 	}
-	for st, c := range s.claims {
-		if c.owner == s.id {
-			n.dropIfLapsed(now, st)
+	for who, c := range conn.claims {
+		if c.owner == conn.id {
+			n.dropIfLapsed(now, who)
 		}
 	}
-	s.forget()
-	if now.Sub(s.began) > rosterWindow {
-		s.changes = nil
+	conn.forget()
+	if now.Sub(conn.began) > rosterWindow {
+		conn.changes = nil
 	}
 }

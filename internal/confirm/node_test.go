@@ -24,8 +24,8 @@ func pair(t *testing.T) (w *world, a, b *sidecar) {
 
 func passed(t *testing.T, w *wait, confirmed ...string) {
 	t.Helper()
-	if got := namesOf(w.confirmed); !w.done || w.hopeless != nil || !slices.Equal(got, confirmed) {
-		t.Fatalf("done %v, hopeless %v, confirmed %v, pending %v; want it passed for %v", w.done, w.hopeless, got, w.pending, confirmed)
+	if got := namesOf(w.confirmed); !w.done || w.failedNames != nil || !slices.Equal(got, confirmed) {
+		t.Fatalf("done %v, failed %v, confirmed %v, pending %v; want it passed for %v", w.done, w.failedNames, got, w.pending, confirmed)
 	}
 }
 
@@ -38,8 +38,8 @@ func waitsFor(t *testing.T, w *wait, missing ...string) {
 
 func failed(t *testing.T, w *wait, names ...string) {
 	t.Helper()
-	if !w.done || !slices.Equal(w.hopeless, names) {
-		t.Fatalf("done %v, hopeless %v; want it failed for %v", w.done, w.hopeless, names)
+	if !w.done || !slices.Equal(w.failedNames, names) {
+		t.Fatalf("done %v, failed %v; want it failed for %v", w.done, w.failedNames, names)
 	}
 }
 
@@ -180,10 +180,10 @@ func TestLeaveThroughAnySidecarEndsTheWait(t *testing.T) {
 	b.request(Member{"alice", "2"}, 0)
 	b.request(bob, 0)
 	waiting := a.write()
-	a.leave(w.now, seat{table, bob})
+	a.leave(w.now, subscriberID{table, bob})
 	w.settle()
 	waitsFor(t, waiting, "alice")
-	b.leave(w.now, seat{table, Member{Name: "alice"}})
+	b.leave(w.now, subscriberID{table, Member{Name: "alice"}})
 	w.settle()
 	passed(t, waiting)
 	if left := len(a.subscribers) + len(b.subscribers); left != 0 {
@@ -195,7 +195,7 @@ func TestSlowLeaveDoesNotUndoALaterJoin(t *testing.T) {
 	w, a, b := pair(t)
 	a.request(alice, 0)
 	a.frozen = true
-	a.leave(w.now, seat{table, alice})
+	a.leave(w.now, subscriberID{table, alice})
 	b.request(alice, 0)
 	a.frozen = false
 	w.settle()
@@ -205,7 +205,7 @@ func TestSlowLeaveDoesNotUndoALaterJoin(t *testing.T) {
 func TestReloadingFailsNamedWaitsButKeepsTheLease(t *testing.T) {
 	w, a, b := pair(t)
 	b.request(bob, 0)
-	b.reload(w.now, seat{table, bob})
+	b.reload(w.now, subscriberID{table, bob})
 	w.settle()
 	failed(t, a.write("bob"), "bob")
 	failed(t, b.write("bob"), "bob")
@@ -233,7 +233,7 @@ func TestLoneRestartWaitsOutOneLease(t *testing.T) {
 	first.frozen = true
 	second := w.start(lease)
 	waiting := second.write()
-	w.pass(introductions)
+	w.pass(rosterPatience)
 	failed(t, second.write("nobody"), "nobody")
 	tookAbout(t, w.delay(waiting, nil), lease)
 	passed(t, waiting)
@@ -253,7 +253,7 @@ func TestFarewellEndsLeasesOnTime(t *testing.T) {
 func TestFarewellIsSettledOnlyOnceAllLeasesHaveEnded(t *testing.T) {
 	w, a, _ := pair(t)
 	a.request(alice, 0)
-	a.leave(w.now, seat{table, alice})
+	a.leave(w.now, subscriberID{table, alice})
 	if _, settled := a.farewell(w.now); !settled {
 		t.Fatal("not settled")
 	}
@@ -316,7 +316,7 @@ func TestSubscribersAreLimitedAndForgotten(t *testing.T) {
 	w := newWorld(t)
 	a := w.start(lease)
 	renew := func(i int) error {
-		_, err := a.renew(w.now, a, seat{table, Member{Name: fmt.Sprint(i)}}, at(0))
+		_, err := a.renew(w.now, a, subscriberID{table, Member{Name: fmt.Sprint(i)}}, at(0))
 		return err
 	}
 	for i := range maxSubscribers {
@@ -332,19 +332,19 @@ func TestSubscribersAreLimitedAndForgotten(t *testing.T) {
 		t.Fatal(err)
 	}
 	w.pass(lease + subscriberMemory + time.Second)
-	if left := len(a.subscribers) + len(a.session.claims) + len(a.session.unheard); left != 0 {
+	if left := len(a.subscribers) + len(a.conn.claims) + len(a.conn.inFlight); left != 0 {
 		t.Fatalf("%d entries are left", left)
 	}
 }
 
-func TestAnswerDoesNotCoverASeatThatMovedInAfterTheQuestion(t *testing.T) {
+func TestAnswerDoesNotCoverASubscriberThatMovedInAfterTheQuestion(t *testing.T) {
 	w, a, b := pair(t)
 	c := w.start(lease)
 	a.request(alice, 0)
 	b.request(bob, 0)
 	waiting := c.write()
 	b.read = 0 // to b she seems caught up
-	if _, err := b.renew(w.now, b, seat{table, alice}, at(0)); err != nil {
+	if _, err := b.renew(w.now, b, subscriberID{table, alice}, at(0)); err != nil {
 		t.Fatal(err)
 	}
 	w.settle()
@@ -354,18 +354,18 @@ func TestAnswerDoesNotCoverASeatThatMovedInAfterTheQuestion(t *testing.T) {
 }
 
 func TestWaitKnowsOfAJoinOrTheJoinerReadsItsCommit(t *testing.T) {
-	for lag := time.Duration(0); lag < 3*lookback; lag += time.Millisecond {
+	for lag := time.Duration(0); lag < 3*maxRosterAge; lag += time.Millisecond {
 		w, a, b := pair(t)
 		a.write() // a has just heard the log, and then hears nothing for a while
 		a.frozen = true
-		sub, err := b.renew(w.now, b, seat{table, bob}, at(1))
+		sub, err := b.renew(w.now, b, subscriberID{table, bob}, at(1))
 		if err != nil {
 			t.Fatal(err)
 		}
 		w.pass(min(lag, joinDelay))
 		readFirst := lag >= joinDelay
 		if readFirst {
-			sub.admit(sub.epoch, b.tail())
+			sub.finishJoin(sub.stageChanges, b.tail())
 			w.pass(lag - joinDelay)
 		}
 		if waiting := a.write(); waiting.done && readFirst {
@@ -378,7 +378,7 @@ func TestSidecarThatDiesBeforeItsRosterHoldsWaitsUp(t *testing.T) {
 	w, a, b := pair(t)
 	b.frozen = true
 	a.request(alice, 0)
-	a.session.due = true
+	a.conn.due = true
 	a.send()
 	fresh := w.start(time.Second)
 	a.commit()

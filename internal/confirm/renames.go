@@ -79,16 +79,16 @@ func (n *node) keyOf(now time.Time, feed Feed) string {
 		return key
 	}
 	changes := []rename{{previous, key}}
-	for earlier := range n.renames.formerKeys(previous) {
-		if earlier != key {
-			changes = append(changes, rename{earlier, key})
+	for older := range n.renames.formerKeys(previous) {
+		if older != key {
+			changes = append(changes, rename{older, key})
 		}
 	}
 	// Another sidecar may go on granting leases under the old key until it notices too.
-	until := n.lastLeaseEnd(now).Add(n.longestReach)
+	until := n.lastLeaseEnd(now).Add(n.longestHorizon)
 	for _, change := range changes {
-		if n.renames.add(change, until); n.session != nil {
-			n.session.say(n.renames.record(now, change))
+		if n.renames.add(change, until); n.conn != nil {
+			n.conn.say(n.renames.record(now, change))
 		}
 	}
 	return key
@@ -96,50 +96,50 @@ func (n *node) keyOf(now time.Time, feed Feed) string {
 
 // lastLeaseEnd returns when every lease granted so far, by any sidecar, has ended.
 func (n *node) lastLeaseEnd(now time.Time) time.Time {
-	end := now.Add(n.longestReach)
-	if n.session != nil {
-		for _, p := range n.session.peers {
-			end = later(end, p.horizon)
+	end := now.Add(n.longestHorizon)
+	if n.conn != nil {
+		for _, p := range n.conn.peers {
+			end = later(end, p.leasesEnd)
 		}
 	}
 	return end
 }
 
-// covers reports whether a seat is in the scope, under any key that its table has had.
-func (n *node) covers(about scope, st seat) bool {
-	if about.covers(st) {
+// covers reports whether a subscriber is in the scope, under any key that its table has had.
+func (n *node) covers(about scope, who subscriberID) bool {
+	if about.covers(who) {
 		return true
 	}
-	if !about.hasName(st.Name) {
+	if !about.hasName(who.Name) {
 		return false
 	}
-	if s := n.session; s != nil && about.oid != 0 && s.claims[st] != nil && s.claims[st].oid == about.oid {
+	if conn := n.conn; conn != nil && about.oid != 0 && conn.claims[who] != nil && conn.claims[who].oid == about.oid {
 		return true
 	}
-	return n.renames.has(st.table, about.table)
+	return n.renames.has(who.table, about.table)
 }
 
 // acknowledgeFormer passes an acknowledgement on to the member's leases under the
 // feed's former keys, so that they delay no wait while they run out.
-func (n *node) acknowledgeFormer(now time.Time, st seat, current *subscriber) {
-	for key := range n.renames.formerKeys(st.table) {
-		former := seat{key, st.Member}
+func (n *node) acknowledgeFormer(now time.Time, who subscriberID, current *subscriber) {
+	for key := range n.renames.formerKeys(who.table) {
+		former := subscriberID{key, who.Member}
 		if sub := n.subscribers[former]; sub != nil && sub.feed.Name() == current.feed.Name() {
-			sub.enter(outside)
+			sub.enter(notJoined)
 			sub.feed = current.feed
 			sub.acknowledge(now, current.ack, n.lease)
-			n.reviewSeat(now, former)
+			n.reviewSubscriber(now, former)
 		}
 	}
 }
 
 // leaveFormer ends the leases that this sidecar gave the member under the feed's former keys.
-func (n *node) leaveFormer(now time.Time, feed Feed, who seat) {
-	for key := range n.renames.formerKeys(who.table) {
-		for st, sub := range n.subscribers {
-			if st.table == key && sub.feed.Name() == feed.Name() && who.includes(st.Member) {
-				n.vacate(st)
-				n.reviewSeat(now, st)
+func (n *node) leaveFormer(now time.Time, feed Feed, leaver subscriberID) {
+	for key := range n.renames.formerKeys(leaver.table) {
+		for who, sub := range n.subscribers {
+			if who.table == key && sub.feed.Name() == feed.Name() && leaver.includes(who.Member) {
+				n.sayLeave(who)
+				n.reviewSubscriber(now, who)
 			}
 		}
 	}

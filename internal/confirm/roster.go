@@ -6,54 +6,59 @@ import (
 )
 
 // rosterWindow is how long after its hello a node takes others' rosters. A
-// sidecar that is slower than that has given up its connection: see maxDeafness.
-const rosterWindow = 2 * maxDeafness
+// sidecar that is slower than that has given up its connection: see maxSilence.
+const rosterWindow = 2 * maxSilence
 
 // peerMemory is how long a silent sidecar is remembered, so that a message that
 // the network held back does not look like a stranger's.
 const peerMemory = 15 * time.Minute
 
-// claim says that a seat may hold a lease.
+// claim says that a subscriber may hold a lease.
 type claim struct {
 	// owner alone may extend the lease, up to its horizon, and answers for the
-	// seat's acknowledgements. It is "" once the owner has dropped the seat.
+	// subscriber's acknowledgements. It is "" once the owner has dropped the claim.
 	owner sidecarID
-	// since is the place in the log at which owner took the seat.
-	since uint64
-	// carried is when the leases from earlier owners end.
-	carried   time.Time
+	// joinIndex is where in the log owner's join stands; 0 if that was before this
+	// connection listened.
+	joinIndex uint64
+	// earlierLeasesEnd is when the leases from earlier owners end. It never falls.
+	earlierLeasesEnd time.Time
+	// reloading says that the subscriber was told to reload and has not joined since.
 	reloading bool
 	// oid is the table that the latest join was for; 0 if a released sidecar made it.
 	oid uint32
 }
 
+// peer is a sidecar that has been heard of, this one included.
 type peer struct {
-	// horizon is when all leases that the sidecar has granted end.
-	horizon time.Time
-	// introduced says that all its claims are in the roster.
-	introduced bool
+	// leasesEnd is when all leases that the sidecar has granted end. Only its bye lowers it.
+	leasesEnd time.Time
+	// claimsKnown says that all its claims are in the roster.
+	claimsKnown bool
 }
 
-// change is a seat that the log has given to anyone (owner is "") or taken from
-// owner. Another sidecar's roster may be older than that.
+// change says that the log gave a claim to some sidecar (owner is "") or took it from
+// owner. A roster that another sidecar sends may be older, and must not undo that.
 type change struct {
-	seat
+	subscriberID
 	owner sidecarID
 }
 
 // roster is who may hold a lease, as read from the log on one connection.
 type roster struct {
-	claims map[seat]*claim
-	peers  map[sidecarID]*peer
-	// place counts the records heard.
-	place uint64
-	// asOf is a time before which everything committed to the log has been heard.
-	// Others' leases end by this clock: by the wall's, an extension may be on its way.
-	asOf time.Time
-	// blindUntil is when the leases end that were granted before this connection
+	// claims has every subscriber that may hold a lease, once the roster is complete.
+	claims map[subscriberID]*claim
+	// peers has every sidecar heard of within peerMemory.
+	peers map[sidecarID]*peer
+	// logIndex counts the records heard.
+	logIndex uint64
+	// heardThrough is a time before which everything committed to the log has been heard.
+	// Others' leases are judged by it, not by now: a renewal may still be on its way.
+	heardThrough time.Time
+	// unknownLeasesEnd is when the leases end that were granted before this connection
 	// listened, by sidecars that have been silent since.
-	blindUntil time.Time
-	// changes is nil after the rosterWindow.
+	unknownLeasesEnd time.Time
+	// changes has those heard on this connection. It is nil after the rosterWindow.
 	changes map[change]bool
 }
 
@@ -64,20 +69,20 @@ func (r *roster) extend(id sidecarID, until time.Time) *peer {
 		p = &peer{}
 		r.peers[id] = p
 	}
-	p.horizon = later(p.horizon, until)
+	p.leasesEnd = later(p.leasesEnd, until)
 	return p
 }
 
-func (r *roster) horizon(id sidecarID) time.Time {
+func (r *roster) leasesEnd(id sidecarID) time.Time {
 	if p := r.peers[id]; p != nil {
-		return p.horizon
+		return p.leasesEnd
 	}
 	return time.Time{}
 }
 
-// running returns the seat's claim, or nil if it holds no lease.
-func (r *roster) running(s seat) *claim {
-	if c := r.claims[s]; c != nil && later(c.carried, r.horizon(c.owner)).After(r.asOf) {
+// leased returns the subscriber's claim, or nil if it holds no lease.
+func (r *roster) leased(who subscriberID) *claim {
+	if c := r.claims[who]; c != nil && later(c.earlierLeasesEnd, r.leasesEnd(c.owner)).After(r.heardThrough) {
 		return c
 	}
 	return nil
@@ -85,22 +90,22 @@ func (r *roster) running(s seat) *claim {
 
 // completeAt returns when the leases end that may be missing from the roster.
 func (r *roster) completeAt() time.Time {
-	at := r.blindUntil
+	at := r.unknownLeasesEnd
 	for _, p := range r.peers {
-		if !p.introduced {
-			at = later(at, p.horizon)
+		if !p.claimsKnown {
+			at = later(at, p.leasesEnd)
 		}
 	}
 	return at
 }
 
-func (r *roster) complete() bool { return !r.completeAt().After(r.asOf) }
+func (r *roster) complete() bool { return !r.completeAt().After(r.heardThrough) }
 
-func (r *roster) claim(s seat) *claim {
-	c := r.claims[s]
+func (r *roster) claim(who subscriberID) *claim {
+	c := r.claims[who]
 	if c == nil {
 		c = &claim{}
-		r.claims[s] = c
+		r.claims[who] = c
 	}
 	return c
 }
@@ -111,27 +116,27 @@ func (r *roster) note(c change) {
 	}
 }
 
-func (r *roster) join(s seat, owner sidecarID, oid uint32) {
-	c := r.claim(s)
+func (r *roster) join(who subscriberID, owner sidecarID, oid uint32) {
+	c := r.claim(who)
 	if c.owner != owner {
-		c.carried = later(c.carried, r.horizon(c.owner))
+		c.earlierLeasesEnd = later(c.earlierLeasesEnd, r.leasesEnd(c.owner))
 	}
-	c.owner, c.since, c.reloading, c.oid = owner, r.place, false, oid
-	r.note(change{seat: s})
+	c.owner, c.joinIndex, c.reloading, c.oid = owner, r.logIndex, false, oid
+	r.note(change{subscriberID: who})
 }
 
-// release takes the seat from owner, and reports whether it was owner's. A seat
+// release takes the claim from owner, and reports whether it was owner's. A subscriber
 // that has left has given up its earlier leases too.
-func (r *roster) release(s seat, owner sidecarID, left bool) bool {
+func (r *roster) release(who subscriberID, owner sidecarID, left bool) bool {
 	if owner != "" {
-		r.note(change{s, owner})
+		r.note(change{who, owner})
 	}
-	c := r.claims[s]
+	c := r.claims[who]
 	if c == nil || c.owner != owner {
 		return false
 	}
 	if c.owner = ""; left {
-		delete(r.claims, s)
+		delete(r.claims, who)
 	}
 	return true
 }
@@ -140,23 +145,26 @@ func (r *roster) release(s seat, owner sidecarID, left bool) bool {
 func (r *roster) describe(now time.Time, to sidecarID) []record {
 	var records []record
 	for id, p := range r.peers {
-		if p.horizon.After(r.asOf) {
-			records = append(records, record{kind: kindPeer, to: to, owner: id, span: p.horizon.Sub(now)})
+		if p.leasesEnd.After(r.heardThrough) {
+			records = append(records, record{kind: kindPeer, to: to, owner: id, span: p.leasesEnd.Sub(now)})
 		}
 	}
 	peers := records
-	for s := range r.claims {
-		if c := r.running(s); c != nil {
-			records = append(records, record{kind: kindClaim, to: to, owner: c.owner, span: c.carried.Sub(now), flag: c.reloading, oid: c.oid, seats: []seat{s}})
+	for who := range r.claims {
+		if c := r.leased(who); c != nil {
+			records = append(records, record{
+				kind: kindClaim, to: to, owner: c.owner, span: c.earlierLeasesEnd.Sub(now),
+				flag: c.reloading, oid: c.oid, subscribers: []subscriberID{who},
+			})
 		}
 	}
-	// A sidecar counts as introduced only after its claims have been heard.
+	// A sidecar is flagged only here, so that the listener has its claims by then.
 	for _, p := range peers {
-		if r.peers[p.owner].introduced {
+		if r.peers[p.owner].claimsKnown {
 			records = append(records, record{kind: kindPeer, to: to, owner: p.owner, flag: true})
 		}
 	}
-	return append(records, record{kind: kindBlind, to: to, span: r.blindUntil.Sub(now)})
+	return append(records, record{kind: kindUnknownLeases, to: to, span: r.unknownLeasesEnd.Sub(now)})
 }
 
 // learn takes one record of what describe returned elsewhere.
@@ -168,38 +176,38 @@ func (r *roster) learn(now time.Time, rec record) {
 	switch rec.kind {
 	case kindPeer:
 		if p := r.extend(rec.owner, until); rec.flag {
-			p.introduced = true
+			p.claimsKnown = true
 		}
-	case kindBlind:
-		r.blindUntil = earlier(r.blindUntil, until)
+	case kindUnknownLeases:
+		r.unknownLeasesEnd = earlier(r.unknownLeasesEnd, until)
 	default:
-		for _, s := range rec.seats {
-			r.learnClaim(s, rec, until)
+		for _, who := range rec.subscribers {
+			r.learnClaim(who, rec, until)
 		}
 	}
 }
 
-func (r *roster) learnClaim(s seat, rec record, carried time.Time) {
-	c := r.claim(s)
-	c.carried, c.oid = later(c.carried, carried), cmp.Or(c.oid, rec.oid)
+func (r *roster) learnClaim(who subscriberID, rec record, earlierLeasesEnd time.Time) {
+	c := r.claim(who)
+	c.earlierLeasesEnd, c.oid = later(c.earlierLeasesEnd, earlierLeasesEnd), cmp.Or(c.oid, rec.oid)
 	switch {
 	case rec.owner == "" || rec.owner == c.owner:
-	case r.changes[change{seat: s}]:
-		c.carried = later(c.carried, r.horizon(rec.owner))
-	case !r.changes[change{s, rec.owner}]:
+	case r.changes[change{subscriberID: who}]:
+		c.earlierLeasesEnd = later(c.earlierLeasesEnd, r.leasesEnd(rec.owner))
+	case !r.changes[change{who, rec.owner}]:
 		c.owner, c.reloading = rec.owner, rec.flag
 	}
 }
 
 // forget frees what has ended.
 func (r *roster) forget() {
-	for s := range r.claims {
-		if r.running(s) == nil {
-			delete(r.claims, s)
+	for who := range r.claims {
+		if r.leased(who) == nil {
+			delete(r.claims, who)
 		}
 	}
 	for id, p := range r.peers {
-		if r.asOf.Sub(p.horizon) > peerMemory {
+		if r.heardThrough.Sub(p.leasesEnd) > peerMemory {
 			delete(r.peers, id)
 		}
 	}

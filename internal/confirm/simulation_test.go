@@ -24,11 +24,11 @@ type cache struct {
 
 // call is a request on its way through Hub.Renew.
 type call struct {
-	to    *sidecar
-	sent  time.Time
-	sub   *subscriber
-	epoch uint64
-	floor int64
+	to           *sidecar
+	sent         time.Time
+	sub          *subscriber
+	stageChanges uint64
+	mustHold     int64
 }
 
 type write struct {
@@ -62,7 +62,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	// A sidecar knows the longest lease from its own setting, or from having heard it.
 	for _, sc := range s.sidecars {
 		s.tellLongestLease(sc)
-		sc.session.blindUntil = later(sc.session.blindUntil, s.now.Add(sc.longestReach))
+		sc.conn.unknownLeasesEnd = later(sc.conn.unknownLeasesEnd, s.now.Add(sc.longestHorizon))
 	}
 	for i := range 1 + s.rand.IntN(4) {
 		s.caches = append(s.caches, &cache{Member: Member{fmt.Sprint("c", i%3), fmt.Sprint(i)}, at: s.rand.IntN(len(s.sidecars))})
@@ -71,7 +71,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 }
 
 func (s *simulation) tellLongestLease(sc *sidecar) {
-	sc.longestReach = newNode(nil, slices.Max(s.leases)).reach()
+	sc.longestHorizon = newNode(nil, slices.Max(s.leases)).horizon()
 }
 
 func (s *simulation) chance(oneIn int) bool { return s.rand.IntN(oneIn) == 0 }
@@ -91,7 +91,7 @@ func (s *simulation) stepSidecar(faults bool) {
 	case faults && s.chance(2000): // the table keeps being renamed, and each sidecar notices in its own time
 		sc.key = fmt.Sprint("public.name", s.rand.IntN(3))
 	case s.lagUntil[[2]int{i, action}].After(s.now):
-	case sc.session == nil || faults && s.chance(4000):
+	case sc.conn == nil || faults && s.chance(4000):
 		if s.chance(2) {
 			sc.commit()
 		}
@@ -109,7 +109,7 @@ func (s *simulation) stepSidecar(faults bool) {
 // replace kills or stops a sidecar, and starts another with no memory.
 func (s *simulation) replace(i int) {
 	old := s.sidecars[i]
-	if old.session != nil && s.chance(2) {
+	if old.conn != nil && s.chance(2) {
 		last, _ := old.farewell(s.now)
 		old.sending = append(old.sending, last...)
 		old.commit()
@@ -125,7 +125,7 @@ func (s *simulation) replace(i int) {
 func (s *simulation) stepCache(faults bool) {
 	c := s.caches[s.rand.IntN(len(s.caches))]
 	sc := s.sidecars[c.at]
-	st := seat{sc.keyOf(s.now, sc), c.Member}
+	who := subscriberID{sc.keyOf(s.now, sc), c.Member}
 	switch roll := s.rand.IntN(500); {
 	case c.idleUntil.After(s.now):
 	case faults && roll < 5:
@@ -134,14 +134,14 @@ func (s *simulation) stepCache(faults bool) {
 		c.at, c.call = s.rand.IntN(len(s.sidecars)), nil
 	case faults && roll == 10:
 		c.until, c.call, c.Instance = time.Time{}, nil, c.Instance+"+"
-		s.sidecars[s.rand.IntN(len(s.sidecars))].leave(s.now, st)
+		s.sidecars[s.rand.IntN(len(s.sidecars))].leave(s.now, who)
 	case faults && roll == 11:
-		sc.reload(s.now, st)
+		sc.reload(s.now, who)
 		c.call = nil
 	case faults && roll == 12:
 		c.until, c.call, c.applied = time.Time{}, nil, c.applied/2 // restarted from an old cursor
 	case c.call == nil:
-		sub, _ := sc.renew(s.now, sc, st, at(c.applied))
+		sub, _ := sc.renew(s.now, sc, who, at(c.applied))
 		c.call = &call{to: sc, sent: s.now, sub: sub}
 	default:
 		s.continueCall(c)
@@ -153,12 +153,12 @@ func (s *simulation) continueCall(c *cache) {
 	switch {
 	case call.to.frozen:
 		c.call = nil
-	case call.epoch != 0:
-		sub.admit(call.epoch, at(call.floor).Position)
-		call.epoch = 0
-	case sub.stage == counted && s.now.Sub(sub.countedAt) >= joinDelay:
-		call.epoch, call.floor = sub.epoch, call.to.tail().High
-	case (sub.stage == announced || sub.stage == counted) && s.now.Sub(call.sent) < joinPatience:
+	case call.stageChanges != 0:
+		sub.finishJoin(call.stageChanges, at(call.mustHold).Position)
+		call.stageChanges = 0
+	case sub.stage == joinLogged && s.now.Sub(sub.joinLoggedAt) >= joinDelay:
+		call.stageChanges, call.mustHold = sub.stageChanges, call.to.tail().High
+	case (sub.stage == joinSent || sub.stage == joinLogged) && s.now.Sub(call.sent) < joinPatience:
 	default:
 		if grant := call.to.grant(s.now, sub); grant.Lease > 0 {
 			c.until = later(c.until, call.sent.Add(grant.Lease))
@@ -185,7 +185,7 @@ func (s *simulation) write() {
 // verify holds the world to the invariant.
 func (s *simulation) verify() {
 	s.writes = slices.DeleteFunc(s.writes, func(w write) bool {
-		if w.done && w.hopeless == nil {
+		if w.done && w.failedNames == nil {
 			name := ""
 			if w.names != nil {
 				name = w.names[0]

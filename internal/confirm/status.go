@@ -19,18 +19,18 @@ func (h *Hub) Subscribers(feedName string) []api.SubscriberStatus {
 	byMember := map[Member]api.SubscriberStatus{}
 	h.with(func(n *node, now time.Time) {
 		about := scope{table: table, oid: feed.OID()}
-		for st := range n.seats {
-			if !n.covers(about, st) {
+		for who := range n.knownIDs {
+			if !n.covers(about, who) {
 				continue
 			}
-			// A member may have a seat under a former key too. One with a lease wins.
-			status, known := n.status(now, feed, st)
+			// A member may be known under a former key too. One with a lease wins.
+			status, known := n.status(now, feed, who)
 			wins := status.Leased
-			if status.Leased == byMember[st.Member].Leased {
-				wins = known && st.table == table
+			if status.Leased == byMember[who.Member].Leased {
+				wins = known && who.table == table
 			}
 			if wins {
-				byMember[st.Member] = status
+				byMember[who.Member] = status
 			}
 		}
 	})
@@ -41,13 +41,13 @@ func (h *Hub) Subscribers(feedName string) []api.SubscriberStatus {
 	return statuses
 }
 
-func (n *node) status(now time.Time, feed Feed, st seat) (api.SubscriberStatus, bool) {
-	status := api.SubscriberStatus{Name: st.Name, Instance: st.Instance}
-	sub := n.subscribers[st]
-	if s := n.session; s != nil {
-		c := s.running(st)
+func (n *node) status(now time.Time, feed Feed, who subscriberID) (api.SubscriberStatus, bool) {
+	status := api.SubscriberStatus{Name: who.Name, Instance: who.Instance}
+	sub := n.subscribers[who]
+	if conn := n.conn; conn != nil {
+		c := conn.leased(who)
 		status.Leased = c != nil
-		status.Remote = c != nil && c.owner != s.id && (c.owner != "" || sub == nil)
+		status.Remote = c != nil && c.owner != conn.id && (c.owner != "" || sub == nil)
 	}
 	if status.Remote || sub == nil {
 		return status, status.Remote
@@ -60,10 +60,10 @@ func (n *node) status(now time.Time, feed Feed, st seat) (api.SubscriberStatus, 
 	if status.CaughtUp = lacks == 0; status.CaughtUp {
 		return status, true
 	}
-	if sub.owedSince.IsZero() {
-		sub.owed, sub.owedSince = position, now
+	if sub.behindSince.IsZero() {
+		sub.behind, sub.behindSince = position, now
 	}
-	status.LagMS = now.Sub(sub.owedSince).Milliseconds()
+	status.LagMS = now.Sub(sub.behindSince).Milliseconds()
 	// Lacks is huge for a cursor that has yet to be checked again.
 	status.LagIDs = min(lacks, position.Done().Minus(sub.ack.Done()).Count())
 	return status, true

@@ -12,12 +12,12 @@ const (
 	// other sidecars work on one.
 	askAgain = 5 * time.Second
 	askLife  = 2 * askAgain
-	// introductions is how long a new session waits for others' rosters before it
+	// rosterPatience is how long a new connection waits for others' rosters before it
 	// calls a name unknown.
-	introductions = 250 * time.Millisecond
+	rosterPatience = 250 * time.Millisecond
 )
 
-// scope is the seats that a wait is for.
+// scope is the subscribers that a wait is for.
 type scope struct {
 	table string   // "" for every table
 	names []string // sorted; nil for every name
@@ -26,8 +26,8 @@ type scope struct {
 }
 
 // covers goes by the key alone, as a sidecar does that answers a question.
-func (sc scope) covers(st seat) bool {
-	return (sc.table == "" || sc.table == st.table) && sc.hasName(st.Name)
+func (sc scope) covers(who subscriberID) bool {
+	return (sc.table == "" || sc.table == who.table) && sc.hasName(who.Name)
 }
 
 func (sc scope) hasName(name string) bool {
@@ -38,39 +38,44 @@ func (sc scope) hasName(name string) bool {
 // wait is a caller's wait, or this node's share of another sidecar's.
 type wait struct {
 	scope
+	// began is after the commits that the wait is for.
 	began time.Time
 	// changed is signalled when the wait is done or wants a tail read.
 	changed chan struct{}
 
-	// gathered says that every seat that could lack the commit has been listed.
-	gathered  bool
-	pending   map[seat]struct{}
-	confirmed map[seat]struct{}
+	// listed says that every subscriber that could lack the commits has been put in
+	// pending. The wait cannot pass before that.
+	listed bool
+	// pending have yet to show that they hold the commits, and confirmed have shown it.
+	// One whose lease ends leaves pending without being confirmed.
+	pending, confirmed map[subscriberID]struct{}
 	// targets has a key for each feed that the wait needs. The value is the
 	// position after a tail read begun after the wait, or nil until then.
 	targets map[Feed]*cursor.Position
 
 	// question is what the other sidecars are asked. It starts as the scope, and
-	// widens to every table if the wait covers a seat under another key.
+	// widens to every table if the wait covers a subscriber under another key.
 	question scope
-	// round is the wait's latest question, put at askedAt and heard at place.
+	// round numbers the latest question, which was put at askedAt; 0 if none is out.
 	round   uint64
 	askedAt time.Time
-	place   uint64
-	// asker put that question, if another sidecar did. It has been told that
-	// reported seats are pending.
-	asker    sidecarID
+	// logIndex is where that question stands in the log; 0 until it has come back.
+	// An answer speaks only for subscribers that joined before it.
+	logIndex uint64
+	// asker is the sidecar that put the question; "" for a caller's wait.
+	asker sidecarID
+	// reported is how many were pending when the asker was last told.
 	reported int
 
 	done bool
-	// hopeless is the names that made the wait fail.
-	hopeless []string
+	// failedNames are the names that made the wait fail; nil unless it is done.
+	failedNames []string
 }
 
 func newWait(now time.Time, about scope) *wait {
 	return &wait{
 		scope: about, question: about, began: now, changed: make(chan struct{}, 1),
-		pending: map[seat]struct{}{}, confirmed: map[seat]struct{}{}, targets: map[Feed]*cursor.Position{},
+		pending: map[subscriberID]struct{}{}, confirmed: map[subscriberID]struct{}{}, targets: map[Feed]*cursor.Position{},
 	}
 }
 
@@ -82,13 +87,13 @@ func (w *wait) signal() {
 }
 
 func (w *wait) restart() {
-	w.gathered, w.round, w.place = false, 0, 0
+	w.listed, w.round, w.logIndex = false, 0, 0
 	clear(w.targets)
 }
 
-func (w *wait) confirm(st seat) {
-	delete(w.pending, st)
-	w.confirmed[st] = struct{}{}
+func (w *wait) confirm(who subscriberID) {
+	delete(w.pending, who)
+	w.confirmed[who] = struct{}{}
 }
 
 // unread returns the feeds whose tail the wait needs read.
@@ -106,102 +111,102 @@ func (w *wait) unread() []Feed {
 func (n *node) begin(now time.Time, about scope) *wait {
 	w := newWait(now, about)
 	n.waits[w] = struct{}{}
-	if s := n.session; s != nil {
-		s.refresh(now, lookback/2)
+	if conn := n.conn; conn != nil {
+		conn.refresh(now, maxRosterAge/2)
 		n.review(now, w)
 	}
 	return w
 }
 
-// reached takes the result of a tail read begun after the wait.
-func (n *node) reached(now time.Time, w *wait, feed Feed, target cursor.Position) {
+// tailWasRead takes the result of a tail read begun after the wait.
+func (n *node) tailWasRead(now time.Time, w *wait, feed Feed, target cursor.Position) {
 	w.targets[feed] = &target
 	n.review(now, w)
 }
 
-func (n *node) finish(w *wait, hopeless []string) {
+func (n *node) finish(w *wait, failedNames []string) {
 	delete(n.waits, w)
-	w.done, w.hopeless = true, hopeless
+	w.done, w.failedNames = true, failedNames
 	w.signal()
 }
 
 // review brings a wait up to date.
 func (n *node) review(now time.Time, w *wait) {
-	if w.done || n.session == nil {
+	if w.done || n.conn == nil {
 		return
 	}
-	if !w.gathered {
-		n.gather(now, w)
+	if !w.listed {
+		n.listPending(now, w)
 	}
-	for st := range w.pending {
-		n.examine(now, w, st)
+	for who := range w.pending {
+		n.examine(now, w, who)
 	}
 	n.conclude(now, w)
 }
 
-func (n *node) reviewUngathered(now time.Time) {
+func (n *node) reviewUnlisted(now time.Time) {
 	for w := range n.waits {
-		if !w.gathered {
+		if !w.listed {
 			n.review(now, w)
 		}
 	}
 }
 
-// reviewSeat brings the waits for one seat up to date.
-func (n *node) reviewSeat(now time.Time, st seat) {
-	if n.session == nil {
+// reviewSubscriber brings the waits for one subscriber up to date.
+func (n *node) reviewSubscriber(now time.Time, who subscriberID) {
+	if n.conn == nil {
 		return
 	}
 	for w := range n.waits {
-		if _, pending := w.pending[st]; !pending {
+		if _, pending := w.pending[who]; !pending {
 			continue
 		}
-		n.examine(now, w, st)
+		n.examine(now, w, who)
 		// Concluding looks at every name, which is too much for each acknowledgement.
-		if c := n.session.running(st); c == nil || c.reloading || len(w.pending) == 0 {
+		if c := n.conn.leased(who); c == nil || c.reloading || len(w.pending) == 0 {
 			n.conclude(now, w)
 		}
 	}
 }
 
-// current reports whether the roster has every join that the wait must know of.
-func (n *node) current(w *wait) bool { return w.began.Sub(n.session.asOf) <= lookback }
+// rosterIsRecent reports whether the roster has every join that the wait must know of.
+func (n *node) rosterIsRecent(w *wait) bool { return w.began.Sub(n.conn.heardThrough) <= maxRosterAge }
 
-// gather lists the seats to wait for. Those that join later get no lease until
+// listPending lists the subscribers to wait for. Those that join later get no lease until
 // they hold the commit.
-func (n *node) gather(now time.Time, w *wait) {
-	s := n.session
-	for st := range s.claims {
-		if _, confirmed := w.confirmed[st]; !confirmed && n.covers(w.scope, st) && s.running(st) != nil {
-			w.pending[st] = struct{}{}
+func (n *node) listPending(now time.Time, w *wait) {
+	conn := n.conn
+	for who := range conn.claims {
+		if _, confirmed := w.confirmed[who]; !confirmed && n.covers(w.scope, who) && conn.leased(who) != nil {
+			w.pending[who] = struct{}{}
 		}
 	}
 	// A subscriber that is still catching up is waited for if it alone has the name.
-	if unknown := (scope{table: w.table, names: w.unmatched()}); unknown.names != nil {
-		for st, sub := range n.subscribers {
-			if unknown.covers(st) && sub.following(now, n.lease) {
-				w.pending[st] = struct{}{}
+	if unknown := (scope{table: w.table, names: w.unmatchedNames()}); unknown.names != nil {
+		for who, sub := range n.subscribers {
+			if unknown.covers(who) && sub.following(now, n.lease) {
+				w.pending[who] = struct{}{}
 			}
 		}
 	}
-	w.gathered = n.current(w) && s.complete()
+	w.listed = n.rosterIsRecent(w) && conn.complete()
 }
 
-// examine settles one pending seat if it can, and otherwise asks for what would.
-func (n *node) examine(now time.Time, w *wait, st seat) {
-	s, sub := n.session, n.subscribers[st]
-	c := s.running(st)
+// examine settles one pending subscriber if it can, and otherwise asks for what would.
+func (n *node) examine(now time.Time, w *wait, who subscriberID) {
+	conn, sub := n.conn, n.subscribers[who]
+	c := conn.leased(who)
 	switch {
-	case w.asker != "" && (c == nil || c.owner != s.id || c.since > w.place):
-		delete(w.pending, st) // the asker has heard the same, and asks again if it must
+	case w.asker != "" && (c == nil || c.owner != conn.id || c.joinIndex > w.logIndex):
+		delete(w.pending, who) // the asker has heard the same, and asks again if it must
 	case c == nil && (w.names == nil || sub == nil || !sub.following(now, n.lease)):
-		delete(w.pending, st)
-	case c != nil && c.owner != s.id && c.owner != "":
-		if !w.question.covers(st) {
+		delete(w.pending, who)
+	case c != nil && c.owner != conn.id && c.owner != "":
+		if !w.question.covers(who) {
 			w.question.table, w.round = "", 0
 		}
-		if w.round == 0 || w.place != 0 && c.since > w.place {
-			w.round, w.place, w.askedAt = s.ask(w.question), 0, now
+		if w.round == 0 || w.logIndex != 0 && c.joinIndex > w.logIndex {
+			w.round, w.logIndex, w.askedAt = conn.ask(w.question), 0, now
 		}
 	case sub != nil:
 		target, wanted := w.targets[sub.feed]
@@ -209,7 +214,7 @@ func (n *node) examine(now time.Time, w *wait, st seat) {
 			w.targets[sub.feed] = nil
 			w.signal()
 		} else if target != nil && sub.holds(*target) {
-			w.confirm(st)
+			w.confirm(who)
 		}
 	}
 }
@@ -222,41 +227,41 @@ func (n *node) conclude(now time.Time, w *wait) {
 		}
 		return
 	}
-	if hopeless := n.hopeless(now, w); hopeless != nil || w.gathered && len(w.pending) == 0 {
-		n.finish(w, hopeless)
+	if failedNames := n.failedNames(now, w); failedNames != nil || w.listed && len(w.pending) == 0 {
+		n.finish(w, failedNames)
 	}
 }
 
-// hopeless returns the names of a wait that are unknown, have lost their lease
+// failedNames returns the names of a wait that are unknown, have lost their lease
 // or are reloading.
-func (n *node) hopeless(now time.Time, w *wait) []string {
-	s := n.session
-	if w.names == nil || !w.gathered && (!n.current(w) || now.Sub(s.began) < introductions) {
+func (n *node) failedNames(now time.Time, w *wait) []string {
+	conn := n.conn
+	if w.names == nil || !w.listed && (!n.rosterIsRecent(w) || now.Sub(conn.began) < rosterPatience) {
 		return nil
 	}
-	names := w.unmatched()
-	for st := range w.pending {
+	names := w.unmatchedNames()
+	for who := range w.pending {
 		// A join of ours that is on its way is about to clear the mark.
-		sub := n.subscribers[st]
-		if c := s.running(st); c != nil && c.reloading && (sub == nil || sub.stage != announced) {
-			names = append(names, st.Name)
+		sub := n.subscribers[who]
+		if c := conn.leased(who); c != nil && c.reloading && (sub == nil || sub.stage != joinSent) {
+			names = append(names, who.Name)
 		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-// unmatched returns the wait's names that no pending or confirmed seat has.
-func (w *wait) unmatched() []string {
+// unmatchedNames returns the wait's names that no pending or confirmed subscriber has.
+func (w *wait) unmatchedNames() []string {
 	if w.names == nil {
 		return nil
 	}
 	matched := make(map[string]bool, len(w.names))
-	for st := range w.pending {
-		matched[st.Name] = true
+	for who := range w.pending {
+		matched[who.Name] = true
 	}
-	for st := range w.confirmed {
-		matched[st.Name] = true
+	for who := range w.confirmed {
+		matched[who.Name] = true
 	}
 	var names []string
 	for _, name := range w.names {
@@ -267,16 +272,16 @@ func (w *wait) unmatched() []string {
 	return names
 }
 
-// prod is a tick's work on a wait that is taking a while.
-func (n *node) prod(now time.Time, w *wait) {
-	s := n.session
-	if s == nil {
+// tickWait is a tick's work on a wait that is taking a while.
+func (n *node) tickWait(now time.Time, w *wait) {
+	conn := n.conn
+	if conn == nil {
 		return
 	}
 	if w.asker == "" {
-		s.refresh(now, lookback) // others' leases end by the log's clock
-		if w.place != 0 && now.Sub(w.askedAt) > askAgain {
-			w.round, w.place = 0, 0
+		conn.refresh(now, maxRosterAge) // others' leases end by the log's clock
+		if w.logIndex != 0 && now.Sub(w.askedAt) > askAgain {
+			w.round, w.logIndex = 0, 0
 		}
 	}
 	n.review(now, w)
@@ -284,27 +289,27 @@ func (n *node) prod(now time.Time, w *wait) {
 	case w.done || w.asker == "":
 	case now.Sub(w.began) > askLife:
 		n.finish(w, nil)
-	case len(w.pending) != w.reported && now.Sub(w.began) >= lookback:
+	case len(w.pending) != w.reported && now.Sub(w.began) >= maxRosterAge:
 		n.report(w) // so that a timeout there names only those who are missing
 	}
 }
 
 func (n *node) hearAsk(now time.Time, from sidecarID, r record) {
-	s := n.session
-	if from == s.id {
+	conn := n.conn
+	if from == conn.id {
 		for w := range n.waits {
 			if w.asker == "" && w.round == r.round {
-				w.place = s.place
+				w.logIndex = conn.logIndex
 			}
 		}
 		return
 	}
 	slices.Sort(r.scope.names)
 	w := newWait(now, r.scope)
-	w.asker, w.round, w.place, w.gathered = from, r.round, s.place, true
-	for st, c := range s.claims {
-		if c.owner == s.id && w.covers(st) {
-			w.pending[st] = struct{}{}
+	w.asker, w.round, w.logIndex, w.listed = from, r.round, conn.logIndex, true
+	for who, c := range conn.claims {
+		if c.owner == conn.id && w.covers(who) {
+			w.pending[who] = struct{}{}
 		}
 	}
 	if w.reported = len(w.pending); w.reported > 0 {
@@ -318,24 +323,24 @@ func (n *node) hearAsk(now time.Time, from sidecarID, r record) {
 func (n *node) report(w *wait) {
 	w.reported = len(w.pending)
 	r := record{kind: kindAnswer, to: w.asker, round: w.round}
-	for st := range w.pending {
-		r.seats = append(r.seats, st)
+	for who := range w.pending {
+		r.subscribers = append(r.subscribers, who)
 	}
 	if r.fits() {
-		n.session.say(r)
+		n.conn.say(r)
 	}
 }
 
-// hearAnswer confirms the seats that the sender has owned since before the
+// hearAnswer confirms the subscribers that the sender has owned since before the
 // question, but for those that it lists.
 func (n *node) hearAnswer(now time.Time, from sidecarID, r record) {
 	for w := range n.waits {
 		if w.asker != "" || w.round != r.round {
 			continue
 		}
-		for st := range w.pending {
-			if c := n.session.claims[st]; c != nil && c.owner == from && c.since < w.place && !slices.Contains(r.seats, st) {
-				w.confirm(st)
+		for who := range w.pending {
+			if c := n.conn.claims[who]; c != nil && c.owner == from && c.joinIndex < w.logIndex && !slices.Contains(r.subscribers, who) {
+				w.confirm(who)
 			}
 		}
 		n.conclude(now, w)

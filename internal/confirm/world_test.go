@@ -19,12 +19,12 @@ func at(high int64) cursor.Cursor { return cursor.Cursor{Position: cursor.Positi
 // world is a database and its sidecars, with a clock that the test moves. Events
 // are 1, 2, 3…, so a position is one number.
 type world struct {
-	tb       testing.TB
-	now      time.Time
-	commits  int64
-	log      []string
-	sidecars []*sidecar
-	sessions int
+	tb          testing.TB
+	now         time.Time
+	commits     int64
+	log         []string
+	sidecars    []*sidecar
+	connections int
 }
 
 func newWorld(tb testing.TB) *world { return &world{tb: tb, now: time.Unix(1e9, 0)} }
@@ -80,14 +80,14 @@ func (w *world) start(lease time.Duration) *sidecar {
 func (s *sidecar) reconnect() {
 	w := s.world
 	s.disconnect()
-	w.sessions++
+	w.connections++
 	s.sending, s.heard = nil, len(w.log)
-	s.connect(w.now, sidecarID(fmt.Sprint("s", w.sessions)), w.sessions == 1, nil)
+	s.connect(w.now, sidecarID(fmt.Sprint("s", w.connections)), w.connections == 1, nil)
 }
 
 func (s *sidecar) send() {
-	if s.session != nil {
-		s.sending = append(s.sending, s.session.flush(s.world.now)...)
+	if s.conn != nil {
+		s.sending = append(s.sending, s.conn.flush(s.world.now)...)
 	}
 }
 
@@ -101,7 +101,7 @@ func (s *sidecar) commit() {
 }
 
 func (s *sidecar) hearNext() bool {
-	if s.session == nil || s.heard == len(s.world.log) {
+	if s.conn == nil || s.heard == len(s.world.log) {
 		return false
 	}
 	m, err := decode(s.world.log[s.heard])
@@ -120,7 +120,7 @@ func (s *sidecar) step() {
 func (s *sidecar) readForWaits() {
 	for _, w := range slices.Collect(maps.Keys(s.waits)) {
 		for _, feed := range w.unread() {
-			s.reached(s.world.now, w, feed, s.tail())
+			s.tailWasRead(s.world.now, w, feed, s.tail())
 		}
 	}
 }
@@ -160,13 +160,13 @@ func (w *world) pass(d time.Duration) {
 func (s *sidecar) request(m Member, high int64) time.Duration {
 	w := s.world
 	s.tail()
-	sub, err := s.renew(w.now, s, seat{s.keyOf(w.now, s), m}, at(high))
+	sub, err := s.renew(w.now, s, subscriberID{s.keyOf(w.now, s), m}, at(high))
 	if err != nil {
 		w.tb.Fatal(err)
 	}
-	if sub.stage == announced {
+	if sub.stage == joinSent {
 		w.pass(joinDelay)
-		sub.admit(sub.epoch, s.tail())
+		sub.finishJoin(sub.stageChanges, s.tail())
 	}
 	grant := s.grant(w.now, sub)
 	w.settle()
