@@ -10,9 +10,13 @@ import (
 // Event is one committed row of a feed's table.
 type Event struct {
 	ID int64 `json:"id"`
-	// Row is the row as PostgreSQL's to_jsonb gives it. It shares memory with its
-	// whole batch, so clone it to keep it for long.
+	// Row is the row as PostgreSQL's to_jsonb gives it, or as to_json does if
+	// to_jsonb refuses it. It shares memory with its whole batch, so clone it to keep
+	// it for long.
 	Row json.RawMessage `json:"row"`
+	// Error is set for a row that has committed but cannot be given as JSON, such as
+	// one that is too large. It says why, and Row is then the JSON null.
+	Error string `json:"error,omitempty"`
 }
 
 // Batch is some of a feed's events.

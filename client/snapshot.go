@@ -15,8 +15,9 @@ import (
 type Row struct {
 	// Table is the table as the feed's snapshot setting names it.
 	Table string
-	// Row is the row as PostgreSQL's to_jsonb gives it.
-	Row json.RawMessage
+	// Row and Error are as in an [Event].
+	Row   json.RawMessage
+	Error string
 }
 
 // snapshot reads one answer of /snapshot.
@@ -55,7 +56,8 @@ func (s *snapshot) rows(yield func(Row, error) bool) {
 func (s *snapshot) next() (Row, error) {
 	var line struct {
 		api.SnapshotLine
-		api.ErrorBody
+		// Error is a string beside a row, and an object if the snapshot has failed.
+		Error json.RawMessage `json:"error"`
 	}
 	err := s.lines.Decode(&line)
 	switch {
@@ -63,11 +65,19 @@ func (s *snapshot) next() (Row, error) {
 		return Row{}, fmt.Errorf("the snapshot ended early, after %d rows", s.count)
 	case err != nil:
 		return Row{}, fmt.Errorf("the snapshot broke off after %d rows: %w", s.count, err)
-	case line.Error != nil:
-		return Row{}, newError(line.Error.Code.Status(), line.Error)
 	case line.Row != nil:
+		row := Row{Table: line.Table, Row: line.Row}
+		if line.Error != nil && json.Unmarshal(line.Error, &row.Error) != nil {
+			return Row{}, errNotGapless
+		}
 		s.count++
-		return Row{Table: line.Table, Row: line.Row}, nil
+		return row, nil
+	case line.Error != nil:
+		var failure api.Error
+		if json.Unmarshal(line.Error, &failure) != nil {
+			return Row{}, errNotGapless
+		}
+		return Row{}, newError(failure.Code.Status(), &failure)
 	case line.Cursor == "":
 		return Row{}, errNotGapless
 	case line.Rows != s.count:

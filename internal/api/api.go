@@ -44,6 +44,8 @@ type EventsRequest struct {
 type Event struct {
 	ID  int64           `json:"id"`
 	Row json.RawMessage `json:"row"`
+	// Error says why the row cannot be given as JSON. Row is then null.
+	Error string `json:"error,omitempty"`
 	// IDs is every id that a packed event stands for.
 	IDs idset.Set `json:"ids,omitzero"`
 }
@@ -67,10 +69,13 @@ type Rows struct {
 // SnapshotLine is one line of /snapshot: a table's row, or the closing line,
 // which alone has a cursor.
 type SnapshotLine struct {
-	Table  string          `json:"table,omitempty"`
-	Row    json.RawMessage `json:"row,omitempty"`
-	Cursor string          `json:"cursor,omitempty"`
-	Rows   int64           `json:"rows,omitempty"`
+	Table string          `json:"table,omitempty"`
+	Row   json.RawMessage `json:"row,omitempty"`
+	// Error is as in Event. ID comes with it if the table is the feed's own.
+	Error  string `json:"error,omitempty"`
+	ID     *int64 `json:"id,omitempty"`
+	Cursor string `json:"cursor,omitempty"`
+	Rows   int64  `json:"rows,omitempty"`
 }
 
 // AckRequest is the body of POST /ack.

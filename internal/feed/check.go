@@ -172,14 +172,14 @@ func (k *checker) fateOf(ctx context.Context, mark cursor.Mark) (fate, error) {
 	if !mark.Exists() {
 		return unmarked, nil
 	}
-	now, err := k.r.Mark(ctx, mark.ID)
+	now, sameContent, err := k.r.Recognise(ctx, mark)
 	if err != nil {
 		return 0, err
 	}
 	if now.Exists() {
 		// An update changes xmin, but so does refilling a table whose sequence was restarted.
 		mayBeUpdated := k.t.table.FixedColumns && k.c.SequenceFile == k.t.history.SequenceFile
-		if now.Hash == mark.Hash && (now.Xmin == mark.Xmin || mayBeUpdated) {
+		if sameContent && (now.Xmin == mark.Xmin || mayBeUpdated) {
 			return intact, nil
 		}
 		return replaced, nil

@@ -28,7 +28,7 @@ type SnapshotWriter interface {
 	// Begin is called once the snapshot is taken, before any row.
 	Begin() error
 	// Row takes bytes that are valid only during the call.
-	Row(table string, row []byte) error
+	Row(table string, row store.StateRow) error
 }
 
 // Snapshot writes the feed's state tables as of one instant, and returns the
@@ -79,7 +79,7 @@ func (f *Feed) streamSnapshot(ctx context.Context, t *tail, w SnapshotWriter) (c
 		return c, err
 	}
 	for _, table := range tables {
-		if err := r.Stream(ctx, table, 2*StallTimeout, func(row []byte) error { return w.Row(table.Name, row) }); err != nil {
+		if err := r.Stream(ctx, table, 2*StallTimeout, func(row store.StateRow) error { return w.Row(table.Name, row) }); err != nil {
 			return c, err
 		}
 	}

@@ -106,7 +106,11 @@ func (b eventsBody) pieces(emit func([]byte)) {
 		glue = strconv.AppendInt(append(glue, `{"id":`...), b.events[i].ID, 10)
 		emit(append(glue, `,"row":`...))
 		emit(b.events[i].Row)
-		if glue = glue[:0]; b.packed != nil {
+		glue = glue[:0]
+		if fault := b.events[i].Fault; fault != store.NoFault {
+			glue = append(append(glue, `,"error":`...), mustJSON(fault.String())...)
+		}
+		if b.packed != nil {
 			glue = b.packed[i].AppendJSON(append(glue, `,"ids":`...))
 		}
 		glue = append(glue, '}')

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/store"
 )
 
 func snapshot(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
@@ -46,13 +47,29 @@ func (l *snapshotLines) Begin() error {
 	return http.NewResponseController(l.w).Flush()
 }
 
-func (l *snapshotLines) Row(table string, row []byte) error {
+func (l *snapshotLines) Row(table string, row store.StateRow) error {
+	if row.JSON == nil {
+		return l.keepAlive()
+	}
+	l.rows++
+	if row.Fault != store.NoFault {
+		_, err := fmt.Fprintf(l.out, "%s\n", mustJSON(api.SnapshotLine{Table: table, ID: row.ID, Row: row.JSON, Error: row.Fault.String()}))
+		return err
+	}
 	if table != l.table {
 		l.table, l.prefix = table, fmt.Appendf(nil, `{"table":%s,"row":`, mustJSON(table))
 	}
-	l.rows++
 	_, _ = l.out.Write(l.prefix)
-	_, _ = l.out.Write(row)
+	_, _ = l.out.Write(row.JSON)
 	_, err := l.out.WriteString("}\n") // a bufio.Writer keeps its first error
 	return err
+}
+
+// keepAlive keeps the reader from timing out. JSON allows a space before the next line's value.
+func (l *snapshotLines) keepAlive() error {
+	_ = l.out.WriteByte(' ')
+	if err := l.out.Flush(); err != nil {
+		return err
+	}
+	return http.NewResponseController(l.w).Flush()
 }

@@ -60,7 +60,7 @@ func prepareReader(ctx context.Context, conn *pgx.Conn) error {
 	if err := proveOwnBackend(ctx, conn); err != nil {
 		return err
 	}
-	return applySettings(ctx, conn, sessionSettings, readerSettings)
+	return applySettings(ctx, conn, sessionSettings, readerSettings, outputSettings)
 }
 
 // ConnectCommand opens a connection for setup or prune, whose transactions each stand

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -26,15 +27,19 @@ const (
 // Event is one row. Its bytes never change.
 type Event struct {
 	cursor.Mark
-	// Row is the row as to_jsonb gives it, on one line.
+	// Row is valid JSON in UTF-8, on one line: what to_jsonb gives, or else what
+	// to_json gives, or else null.
 	Row []byte
-	// Key is equal for rows with the same key; empty if the feed has none.
+	// Key is equal for rows with the same key; empty if the feed has none. An event
+	// with a fault shares its key with no other.
 	Key []byte
+	// Fault is set if and only if Row is null.
+	Fault RowFault
 }
 
 // Size is the memory that the event takes.
 func (e Event) Size() int {
-	const overhead = 72
+	const overhead = 80
 	return overhead + len(e.Row) + len(e.Key)
 }
 
@@ -62,19 +67,45 @@ func IDsOf(events []Event) idset.Set {
 	return ids.Set()
 }
 
-// pageQuery runs a statement that begins with the columns of statements.events.
-type pageQuery func(limit int, sizeCap int64) pgx.Rows
+// pageQuery runs one of the reads, each of which begins with the columns of events.
+type pageQuery func(reads *pageReads, limit int, sizeCap int64) pgx.Rows
 
-// readPage reads up to limit rows without having the server encode far more than
+// readPage reads the lowest rows among ids, up to limit. The page comes from one
+// statement. A row with no id goes to other. After an error that mayBeRowFault,
+// use salvagePage.
+func readPage(t *Table, ids idset.Set, limit int, query pageQuery, other func(pgx.Rows) error) (Page, error) {
+	page, err := readSized(&t.sql.quick, limit, query, other)
+	if err != nil || page.provablyLowest(ids) {
+		return page, err
+	}
+	return readSized(&t.sql.exact, limit, query, other)
+}
+
+// provablyLowest reports whether a quick read cannot have skipped a row, whatever its
+// plan. Only the last range can be incomplete. If it is the only one with rows, its own
+// ORDER BY chose them; otherwise they must leave no id out.
+func (p Page) provablyLowest(ids idset.Set) bool {
+	if !p.Cut {
+		return true
+	}
+	ranges := p.Scanned(ids).Ranges()
+	last := ranges[len(ranges)-1]
+	below, _ := slices.BinarySearchFunc(p.Events, last.Lo, func(e Event, id int64) int { return cmp.Compare(e.ID, id) })
+	return below == 0 || last.Hi-last.Lo == int64(len(p.Events)-below-1)
+}
+
+// readSized reads up to limit rows without having the server encode far more than
 // a page: it first asks for small rows only, and if there are large ones, asks
-// again for as many rows as fit. The page comes from one statement. A row with
-// no id goes to other.
-func readPage(query pageQuery, limit int, other func(pgx.Rows) error) (Page, error) {
-	page, fit, err := scanPage(query(limit, smallRowBytes), limit, other)
+// again for as many rows as fit.
+func readSized(reads *pageReads, limit int, query pageQuery, other func(pgx.Rows) error) (Page, error) {
+	page, fit, err := scanPage(query(reads, limit, smallRowBytes), limit, other)
 	if err != nil || fit == 0 {
 		return page, err
 	}
-	page, _, err = scanPage(query(fit, idset.MaxID), fit, other)
+	page, fit, err = scanPage(query(reads, fit, maxRowBytes), fit, other)
+	if fit > 0 {
+		return Page{}, errFaultyRow
+	}
 	return page, err
 }
 
@@ -83,6 +114,7 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, 
 	defer rows.Close()
 	var (
 		block    arena
+		order    ascending
 		bytes    int64
 		withheld bool
 	)
@@ -95,6 +127,9 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, 
 			}
 			continue
 		}
+		if err := order.next(int64(binary.BigEndian.Uint64(id))); err != nil {
+			return Page{}, 0, err
+		}
 		if bytes += int64(len(row)); size != nil {
 			bytes += int64(binary.BigEndian.Uint64(size))
 		}
@@ -105,13 +140,13 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, 
 		if withheld = withheld || size != nil; withheld {
 			continue
 		}
+		if faultOf(row) != NoFault {
+			return Page{}, 0, errFaultyRow
+		}
 		if fingerprint == nil {
 			fingerprint = row
 		}
-		mark := cursor.Mark{ID: int64(binary.BigEndian.Uint64(id)), Xmin: binary.BigEndian.Uint32(xmin), Hash: xxhash.Sum64(fingerprint) | 1}
-		if n := len(page.Events); n > 0 && page.Events[n-1].ID >= mark.ID {
-			return Page{}, 0, refuse("remove one of them, and let the sequence choose every id", "two rows have id %d", mark.ID)
-		}
+		mark := cursor.Mark{ID: order.last, Xmin: binary.BigEndian.Uint32(xmin), Hash: hashOf(fingerprint)}
 		if len(page.Events) == longPage {
 			page.Events = slices.Grow(page.Events, limit-longPage)
 		}
@@ -125,6 +160,27 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, 
 	}
 	page.Cut = page.Cut || len(page.Events) == limit
 	return page, 0, nil
+}
+
+// hashOf returns a fingerprint's hash, which is never 0.
+func hashOf(fingerprint []byte) uint64 { return xxhash.Sum64(fingerprint) | 1 }
+
+// ascending verifies that each id is above the one before.
+type ascending struct {
+	// last is the latest id, once begun is set.
+	last  int64
+	begun bool
+}
+
+func (a *ascending) next(id int64) error {
+	switch {
+	case a.begun && id == a.last:
+		return refuse("remove one of them, and let the sequence choose every id", "two rows have id %d", id)
+	case a.begun && id < a.last:
+		return fmt.Errorf("read events: id %d came after %d; the index may need a REINDEX", id, a.last)
+	}
+	a.last, a.begun = id, true
+	return nil
 }
 
 // arena copies many small values into few allocations, each twice the last.

@@ -28,20 +28,9 @@ type Reading struct {
 // Begin starts a Reading of the table, and of the state tables if there are any.
 // The caller must Close it.
 func Begin(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, others ...StateTable) (*Reading, error) {
-	// A table that is truncated or rewritten after the snapshot looks empty in it.
-	// LOCK takes no snapshot, so it goes first.
-	locked := []string{t.Name}
-	for _, other := range others {
-		if other.lockable {
-			locked = append(locked, other.quoted)
-		}
-	}
-	tx, err := conn.BeginTx(ctx, pgx.TxOptions{
-		BeginQuery: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE " + strings.Join(locked, ", ") + " IN ACCESS SHARE MODE",
-	})
+	tx, err := beginSnapshot(ctx, conn, t, others...)
 	if err != nil {
-		_, _ = conn.Exec(ctx, "ROLLBACK") // BEGIN may have succeeded where LOCK failed
-		return nil, fmt.Errorf("begin a read of %s: %w", t.Name, err)
+		return nil, err
 	}
 	r := &Reading{tx: tx, table: t}
 	err = tx.QueryRow(ctx, t.sql.header, backend.PID, backend.Started).Scan(append(r.targets(), &r.Top, &r.BackendAlive)...)
@@ -50,6 +39,35 @@ func Begin(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, other
 		return nil, fmt.Errorf("read the state of %s: %w", t.Name, err)
 	}
 	return r, nil
+}
+
+// beginSnapshot starts a transaction whose first read takes its only snapshot. After
+// a statement fails, undoFailure lets it go on with the same locks and snapshot.
+func beginSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, others ...StateTable) (pgx.Tx, error) {
+	// A table that is truncated or rewritten after the snapshot looks empty in it.
+	// LOCK takes no snapshot, so it goes first.
+	locked := []string{t.Name}
+	for _, other := range others {
+		if other.lockable() {
+			locked = append(locked, other.quoted)
+		}
+	}
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{
+		BeginQuery: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE " + strings.Join(locked, ", ") + " IN ACCESS SHARE MODE; " + setSavepoint,
+	})
+	if err != nil {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // BEGIN may have succeeded where LOCK failed
+		return nil, fmt.Errorf("begin a read of %s: %w", t.Name, err)
+	}
+	return tx, nil
+}
+
+const setSavepoint = "SAVEPOINT intact"
+
+// undoFailure goes back to the latest setSavepoint.
+func undoFailure(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, "ROLLBACK TO SAVEPOINT intact")
+	return err
 }
 
 // Close ends the transaction. If it cannot, pgx closes the connection.
@@ -71,10 +89,18 @@ func (r *Reading) Events(ctx context.Context, ids idset.Set, limit int) (Page, e
 		return Page{}, nil
 	}
 	lo, hi := bounds(ids)
-	return readPage(func(limit int, sizeCap int64) pgx.Rows {
-		rows, _ := r.tx.Query(ctx, r.table.sql.events, lo, hi, limit, sizeCap)
+	query := func(reads *pageReads, limit int, sizeCap int64) pgx.Rows {
+		rows, _ := r.tx.Query(ctx, reads.events, lo, hi, limit, sizeCap)
 		return rows
-	}, limit, nil)
+	}
+	page, err := readPage(r.table, ids, limit, query, nil)
+	if !mayBeRowFault(err) {
+		return page, err
+	}
+	if err := undoFailure(ctx, r.tx); err != nil {
+		return Page{}, fmt.Errorf("read events: %w", err)
+	}
+	return salvagePage(ctx, r.tx, r.table, ids, limit, query, nil)
 }
 
 // Mark returns the fingerprint of the row with this id, if there is one.
@@ -94,7 +120,11 @@ func (r *Reading) Present(ctx context.Context, ids idset.Set, limit int64) (idse
 // Present returns the lowest ids, up to limit, that have a row. It reads only the index.
 func Present(ctx context.Context, conn querier, t *Table, ids idset.Set, limit int64) (idset.Set, error) {
 	lo, hi := bounds(ids)
-	rows, _ := conn.Query(ctx, t.sql.present, lo, hi, limit)
+	query := t.sql.presentInMany
+	if len(lo) == 1 {
+		query = t.sql.presentInOne
+	}
+	rows, _ := conn.Query(ctx, query, lo, hi, limit)
 	ranges, err := pgx.CollectRows(rows, pgx.RowToStructByPos[idset.Range])
 	if err != nil {
 		return idset.Set{}, fmt.Errorf("list the ids of %s: %w", t.Name, err)

@@ -10,34 +10,56 @@ import (
 // rowShape holds the SQL expressions, over the alias t, that depend on a feed's
 // columns and settings.
 type rowShape struct {
-	key, fingerprint, size string
-	time                   string
+	// key and fingerprint are lists of columns; empty if the feed names none.
+	key, fingerprint columnList
+	// size estimates the bytes of the row's JSON. textSize is never above them.
+	size, textSize string
+	time           string
 }
+
+// columnList is columns of t, with commas between them.
+type columnList string
+
+// jsonb returns an expression for the columns' text; NULL for none.
+func (l columnList) jsonb() string {
+	if l == "" {
+		return "NULL::text"
+	}
+	return "jsonb_build_array(" + string(l) + ")::text"
+}
+
+// The ways to render the row t. Stored fingerprints are hashes of rowAsJSONB, so it must never change.
+const (
+	rowAsJSONB = "to_jsonb(t.*)::text"
+	// rowAsJSON passes json values through unread, so it takes those that jsonb cannot hold.
+	rowAsJSON = "to_json(t.*)::text"
+)
 
 // compressionGuess stands in for the ratio of a compressed value that is not
 // text, whose real size only reading it would tell.
 const compressionGuess = 16
 
 func (c columns) shape(feed config.Feed) (rowShape, error) {
-	shape := rowShape{size: "0::int8"}
+	shape := rowShape{textSize: "0::int8"}
 	for _, col := range c.all {
 		switch {
 		case col.Text:
-			shape.size += fmt.Sprintf(" + coalesce(octet_length(t.%s), 0)", col.Quoted)
+			shape.textSize += fmt.Sprintf(" + coalesce(octet_length(t.%s), 0)", col.Quoted)
 		case col.VariableWidth:
 			shape.size += fmt.Sprintf(" + coalesce(pg_column_size(t.%s)::int8, 0) * CASE WHEN pg_column_compression(t.%[1]s) IS NULL THEN 1 ELSE %d END",
 				col.Quoted, compressionGuess)
 		}
 	}
+	shape.size = shape.textSize + shape.size
 	var keys []string
 	if feed.Key != "" {
 		keys = []string{feed.Key}
 	}
 	var err error
-	if shape.key, err = c.asJSON("key", keys); err != nil {
+	if shape.key, err = c.list("key", keys); err != nil {
 		return shape, err
 	}
-	if shape.fingerprint, err = c.asJSON("fingerprint", feed.Fingerprint); err != nil || feed.Time == "" {
+	if shape.fingerprint, err = c.list("fingerprint", feed.Fingerprint); err != nil || feed.Time == "" {
 		return shape, err
 	}
 	col, err := c.named("time", feed.Time)
@@ -45,11 +67,7 @@ func (c columns) shape(feed config.Feed) (rowShape, error) {
 	return shape, err
 }
 
-// asJSON returns an expression for the text of the named columns; NULL for none.
-func (c columns) asJSON(setting string, names []string) (string, error) {
-	if len(names) == 0 {
-		return "NULL::text", nil
-	}
+func (c columns) list(setting string, names []string) (columnList, error) {
 	values := make([]string, len(names))
 	for i, name := range names {
 		col, err := c.named(setting, name)
@@ -58,5 +76,5 @@ func (c columns) asJSON(setting string, names []string) (string, error) {
 		}
 		values[i] = "t." + col.Quoted
 	}
-	return "jsonb_build_array(" + strings.Join(values, ", ") + ")::text", nil
+	return columnList(strings.Join(values, ", ")), nil
 }

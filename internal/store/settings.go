@@ -42,6 +42,7 @@ var sessionSettings = map[string]string{
 // readerSettings keep a feed's prepared reads on the index, even if they were
 // planned while the table was empty.
 var readerSettings = map[string]string{
+	"enable_incremental_sort":         "on",
 	"plan_cache_mode":                 "force_generic_plan",
 	"enable_indexscan":                "on",
 	"enable_nestloop":                 "on",

@@ -17,30 +17,38 @@ type querier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-// statements are the reads of one table. Those that take a set of ids take it as
-// $1 and $2, and walk its ranges in order through a lateral join: unlike a
-// multirange, that uses the index.
+// statements are the reads of one table. Those that take a set of ids take the
+// bounds of its ranges as $1 and $2, and walk them through a lateral join: unlike
+// a multirange, that uses the index.
 type statements struct {
-	events  string // $3 limit, $4 size above which a row's text is withheld
-	tail    string // as events, $5 the last known floor, $6 the previous snapshot if set up
-	present string // $3 limit
-	count   string
-	header  string // $1 and $2 identify the feed's own backend
+	// quick reads take the ranges in order, but leave it to the plan which rows of
+	// the last one make the limit. exact reads leave nothing to it, and cost half as much again.
+	quick, exact pageReads
+
+	versions string // the id and xmin of the lowest $3 rows, ascending
+	// The lowest $3 ids, as ranges. A set of one range needs no sorting.
+	presentInOne, presentInMany string
+
+	count  string
+	header string // $1 and $2 identify the feed's own backend
+	// shape is for the statements that are made only when they are needed.
+	shape rowShape
+}
+
+// pageReads give rows in an order that the reader must verify.
+type pageReads struct {
+	events string // $3 limit, $4 size above which a row's text is withheld
+	tail   string // as events, $5 the last known floor, $6 the previous snapshot if set up
 }
 
 // seesNothing stands in for the empty snapshot, which PostgreSQL cannot parse.
 const seesNothing cursor.Snapshot = "1:1:"
 
-const eachRange = `unnest($1::int8[], $2::int8[]) AS r(lo, hi)`
+const eachRange = `unnest($1::int8[], $2::int8[]) WITH ORDINALITY AS r(lo, hi, n)`
 
 func newStatements(t *Table, shape rowShape) statements {
 	inRange := fmt.Sprintf(`FROM %s t WHERE t.%s BETWEEN r.lo AND r.hi`, t.Name, t.ID)
 	firstInRange := fmt.Sprintf(`%s ORDER BY t.%s LIMIT $3`, inRange, t.ID)
-
-	events := fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
-			SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END,
-			       CASE WHEN %[3]s <= $4 THEN to_jsonb(t.*)::text END, %[4]s, %[5]s %[6]s
-		) e LIMIT $3`, eachRange, t.ID, shape.size, shape.key, shape.fingerprint, firstInRange)
 
 	issued, generation, snapshot, pruned := "NULL::int8", "0::int8", "''::text", "NULL::int8[]"
 	if t.Sequence.Readable {
@@ -56,17 +64,33 @@ func newStatements(t *Table, shape rowShape) statements {
 	state := fmt.Sprintf(`%s::regclass::oid, coalesce(pg_relation_filenode(%d::oid), 0), %s, %s, %s, %s`,
 		quoteLiteral(t.Name), t.Sequence.OID, generation, setupIDOf(fmt.Sprintf("%d::oid", t.OID)), issued, snapshot)
 
-	return statements{
-		events: events,
+	reads := func(ranges, cutOff string) pageReads {
+		events := fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
+				SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END,
+				       CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s %[7]s
+			) e %[8]s`, ranges, t.ID, shape.size, rowAsJSONB, shape.key.jsonb(), shape.fingerprint.jsonb(), firstInRange, cutOff)
 		// One statement, so one snapshot. The state is the row with no id.
-		tail: fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text,
+		tail := fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text,
 				%[1]s, (SELECT t.%[2]s::int8 FROM %[3]s t WHERE t.%[2]s >= $5::int8 ORDER BY t.%[2]s LIMIT 1), %[4]s
-			UNION ALL SELECT *, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM (%[5]s) events`, state, t.ID, t.Name, pruned, events),
-		present: fmt.Sprintf(`SELECT min(id), max(id) FROM (
-				SELECT id, id - row_number() OVER () AS island
-				FROM (SELECT id FROM %s, LATERAL (SELECT t.%s::int8 AS id %s) e LIMIT $3) ids
-			) numbered GROUP BY island`, eachRange, t.ID, firstInRange),
-		count: fmt.Sprintf(`SELECT coalesce(sum((SELECT count(*) %s)), 0)::int8 FROM %s`, inRange, eachRange),
+			UNION ALL SELECT *, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM (%[5]s) events`, state, t.ID, t.Name, pruned, events)
+		return pageReads{events: events, tail: tail}
+	}
+	// PostgreSQL knows that the ranges come in order of n, so it sorts the ids of one
+	// range at a time, and stops at the limit.
+	lowest := fmt.Sprintf(`(SELECT n, e.* FROM %s, LATERAL (SELECT t.%s AS id %s) e ORDER BY n, id LIMIT $3) ids`, eachRange, t.ID, firstInRange)
+	lowestInOne := fmt.Sprintf(`(SELECT ($1::int8[])[1] AS lo, ($2::int8[])[1] AS hi) r, LATERAL (SELECT t.%s AS id %s) ids`, t.ID, firstInRange)
+	const islands = `SELECT min(id)::int8, max(id)::int8
+		FROM (SELECT id, id - dense_rank() OVER (ORDER BY id) AS island FROM %s) numbered GROUP BY island`
+
+	return statements{
+		shape: shape,
+		quick: reads(eachRange, `ORDER BY r.n LIMIT $3`),
+		exact: reads(`(SELECT min(id) AS lo, max(id) AS hi FROM `+lowest+` GROUP BY n ORDER BY n) r`, ``),
+		versions: fmt.Sprintf(`SELECT id::int8, e.xmin FROM %s, LATERAL (SELECT t.%s AS id, t.xmin %s) e ORDER BY n, e.id LIMIT $3`,
+			eachRange, t.ID, firstInRange),
+		presentInOne:  fmt.Sprintf(islands, lowestInOne),
+		presentInMany: fmt.Sprintf(islands, lowest),
+		count:         fmt.Sprintf(`SELECT coalesce(sum((SELECT count(*) %s)), 0)::int8 FROM %s`, inRange, eachRange),
 		header: fmt.Sprintf(`SELECT %[1]s, (SELECT max(t.%[2]s)::int8 FROM %[3]s t),
 				EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE backend_start = $2)`, state, t.ID, t.Name),
 	}

@@ -85,7 +85,8 @@ type Tail struct {
 	Pruned Pruning
 }
 
-// ReadTail answers the query in one statement.
+// ReadTail answers the query in one statement, or, if a row cannot be rendered that
+// way, in one transaction with one snapshot.
 func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail, error) {
 	var (
 		tail    Tail
@@ -93,30 +94,40 @@ func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail,
 		err     error
 	)
 	lo, hi := bounds(q.IDs)
-	query := func(limit int, sizeCap int64) pgx.Rows {
+	query := func(reads *pageReads, limit int, sizeCap int64) pgx.Rows {
 		args := []any{lo, hi, limit, sizeCap, q.Floor}
 		if t.SetupID != 0 {
 			args = append(args, string(cmp.Or(q.Since, seesNothing)))
 		}
-		rows, _ := conn.Query(ctx, t.sql.tail, args...)
+		rows, _ := conn.Query(ctx, reads.tail, args...)
 		return rows
 	}
-	tail.Page, err = readPage(query, q.Limit, func(rows pgx.Rows) error {
+	scanState := func(rows pgx.Rows) error {
 		const eventColumns = 6
 		targets := append(make([]any, eventColumns), tail.targets()...)
 		return rows.Scan(append(targets, &tail.Lowest, &records)...)
-	})
+	}
+	if tail.Page, err = readPage(t, q.IDs, q.Limit, query, scanState); mayBeRowFault(err) {
+		tail.Page, err = salvageInNewSnapshot(ctx, conn, t, q.IDs, q.Limit, query, scanState)
+	}
 	tail.Pruned = pruningOf(records)
 	return tail, err
 }
 
-// Marks returns the present fingerprints of the rows with these ids. It returns none
-// if one of them is too large to read in passing.
+// Marks returns the present fingerprints of the rows with these ids. It may return
+// none if one of them is too large to read in passing.
 func Marks(ctx context.Context, conn *pgx.Conn, t *Table, ids idset.Set) (map[int64]cursor.Mark, error) {
 	const sizeCap = 1 << 20
 	lo, hi := bounds(ids)
-	rows, _ := conn.Query(ctx, t.sql.events, lo, hi, ids.Count(), sizeCap)
-	page, _, err := scanPage(rows, int(ids.Count()), nil)
+	query := func(reads *pageReads, limit int, sizeCap int64) pgx.Rows {
+		rows, _ := conn.Query(ctx, reads.events, lo, hi, limit, sizeCap)
+		return rows
+	}
+	limit := int(ids.Count())
+	page, _, err := scanPage(query(&t.sql.quick, limit, sizeCap), limit, nil)
+	if mayBeRowFault(err) {
+		page, err = salvageInNewSnapshot(ctx, conn, t, ids, limit, query, nil)
+	}
 	marks := make(map[int64]cursor.Mark, len(page.Events))
 	for _, e := range page.Events {
 		marks[e.ID] = e.Mark

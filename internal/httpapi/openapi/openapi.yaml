@@ -429,8 +429,12 @@ components:
         items: {type: integer, format: int64}
     Row:
       type: object
-      description: A row as `to_jsonb` gives it.
+      nullable: true
+      description: The row as `to_jsonb` gives it, or as `to_json` does if `to_jsonb` refuses it. Null if it comes with an `error`.
       additionalProperties: true
+    RowError:
+      type: string
+      description: Why a committed row cannot be given as JSON. It never quotes the row.
 
     EventsRequest:
       type: object
@@ -451,6 +455,7 @@ components:
       properties:
         id: {type: integer, format: int64}
         row: {$ref: "#/components/schemas/Row"}
+        error: {$ref: "#/components/schemas/RowError"}
         ids: {$ref: "#/components/schemas/Ranges"}
     Batch:
       type: object
@@ -475,6 +480,8 @@ components:
       properties:
         table: {type: string}
         row: {$ref: "#/components/schemas/Row"}
+        error: {$ref: "#/components/schemas/RowError"}
+        id: {type: integer, format: int64, description: "The id of a row that has an `error`, if the table is the feed's own."}
     SnapshotEnd:
       type: object
       required: [cursor, rows]
