@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"fmt"
 	"slices"
 	"sort"
 )
@@ -9,108 +9,116 @@ import (
 type violationKind string
 
 const (
-	lost      violationKind = "lost"
-	doubled   violationKind = "doubled"
-	phantom   violationKind = "delivered but not in the database"
-	untrue    violationKind = "told up to date when it was not"
-	needless  violationKind = "reload with no explanation"
-	malformed violationKind = "malformed answer"
-	// toldLate is the one finding that the guarantees allow, and only without setup.
-	toldLate violationKind = "pruned events whose reload came late"
+	lost        violationKind = "lost"
+	doubled     violationKind = "doubled"
+	phantom     violationKind = "delivered but not in the database"
+	untrue      violationKind = "told up to date when it was not"
+	unexplained violationKind = "reload with no explanation"
+	stuck       violationKind = "no progress"
+	malformed   violationKind = "malformed answer"
 )
 
-var violationKinds = []violationKind{lost, doubled, phantom, untrue, needless, malformed}
+var violationKinds = []violationKind{lost, doubled, phantom, untrue, unexplained, stuck, malformed}
 
 type violation struct {
 	kind   violationKind
 	detail string
 }
 
-func (v violation) breaksPromise() bool { return v.kind != toldLate }
-
 // check compares a life with the database. The life must fit one era whole: that
 // of its last fresh answer, or a later one that it reached.
 func (r *record) check(l *life) []violation {
-	pinned := l.answers[0].from
-	for _, a := range l.answers {
-		if a.fresh {
-			pinned = a.from
-		}
-	}
 	var found []violation
-	for _, era := range r.erasDuring(span{pinned, l.answers[len(l.answers)-1].to}) {
-		if found = append(r.checkDelivered(l, era), r.checkOwed(l, era)...); !slices.ContainsFunc(found, violation.breaksPromise) {
+	for _, era := range r.erasDuring(span{l.lastChecked(), l.answers[len(l.answers)-1].to}) {
+		came, wrong := r.match(l, era)
+		if found = slices.Concat(wrong, r.checkOwed(l, era, came)); len(found) == 0 {
 			break
 		}
 	}
 	return slices.Concat(l.faults, found)
 }
 
-func (r *record) erasDuring(s span) []era {
-	at := func(m moment) int { return sort.Search(len(r.eras)-1, func(i int) bool { return r.eras[i].end >= m }) }
-	return r.eras[at(s.from) : at(s.to)+1]
-}
+// arrivals has, for each event of an era, the index of the answer that brought it.
+type arrivals []int
 
-func (e era) find(id int64) (int, bool) {
-	return slices.BinarySearchFunc(e.events, id, func(e event, id int64) int { return cmp.Compare(e.id, id) })
-}
+const neverCame = -1
 
-// checkDelivered finds what the subscriber got and should not have.
-func (r *record) checkDelivered(l *life, era era) []violation {
+// match pairs what the subscriber got with the era's events, and finds what it
+// should not have got.
+func (r *record) match(l *life, era era) (arrivals, []violation) {
+	came := slices.Repeat(arrivals{neverCame}, len(era.events))
 	var found []violation
-	for id, got := range l.received {
-		i, exists := era.find(id)
+	for _, got := range l.received {
+		when := l.answers[got.answer].to
+		i, exists := r.identify(era, got, when)
 		switch {
-		case !exists || got.txn != unknownTxn && got.txn != era.events[i].txn:
-			found = append(found, l.violation(phantom, "id %d of transaction %d came at %v", id, got.txn, l.answers[got.answer].to))
+		case !exists:
+			found = append(found, l.violation(phantom, "id %d of transaction %d came at %v", got.id, got.txn, when))
+			continue
+		case came[i] != neverCame:
+			found = append(found, l.violation(doubled, "id %d came again at %v", got.id, when))
+			continue
 		case l.skips(r.commits[era.events[i].txn]):
-			found = append(found, l.violation(doubled, "id %d had committed before that", id))
+			found = append(found, l.violation(doubled, "id %d had committed before that", got.id))
+		}
+		came[i] = got.answer
+	}
+	return came, found
+}
+
+// identify finds the event that a delivery is of. A packed id names no transaction,
+// so it stands for the last event to have had that id by then.
+func (r *record) identify(era era, got delivery, when moment) (int, bool) {
+	from, to := era.withID(got.id)
+	for i := to - 1; i >= from; i-- {
+		if txn := era.events[i].txn; got.txn == txn || got.txn == unknownTxn && r.commits[txn].from <= when {
+			return i, true
 		}
 	}
-	return found
+	return 0, false
 }
 
-// checkOwed finds what the subscriber should have got, and by which answer.
-func (r *record) checkOwed(l *life, era era) []violation {
-	horizons := r.horizons(l, era)
-	var found []violation
+// checkOwed finds what the subscriber should have got, and by which answer. A reload
+// that comes after that answer excuses nothing.
+func (r *record) checkOwed(l *life, era era, came arrivals) []violation {
+	horizons := r.horizons(l, era, came)
 	// wholeBy is, for each transaction, the first complete answer to hold part of it.
 	wholeBy := map[txnID]int{}
-	for _, e := range era.events {
-		if got, held := l.received[e.id]; held {
-			by := horizons[got.answer].nextComplete
+	for i, e := range era.events {
+		if came[i] != neverCame {
+			by := horizons[came[i]].nextComplete
 			if earlier, seen := wholeBy[e.txn]; !seen || by < earlier {
 				wholeBy[e.txn] = by
 			}
 		}
 	}
-	for _, e := range era.events {
-		commit := r.commits[e.txn]
-		due := sort.Search(len(horizons), func(i int) bool { return horizons[i].moment > commit.to })
+	var found []violation
+	for i, e := range era.events {
+		commit, held := r.commits[e.txn], came[i] != neverCame
+		if l.skips(commit) || !held && l.mayPrecede(e, commit) {
+			continue
+		}
+		noticed, inBreach := r.noticed[e.txn]
+		due := sort.Search(len(horizons), func(i int) bool { return horizons[i].moment > max(commit.to, noticed) })
 		if by, seen := wholeBy[e.txn]; seen {
 			due = min(due, by)
 		}
-		got, held := l.received[e.id]
 		switch {
-		case l.skips(commit):
-		case held && got.answer > due:
+		case held && came[i] > due:
 			found = append(found, l.violation(untrue, "at %v, without id %d, which committed by %v and came at %v",
-				l.answers[due].to, e.id, commit.to, l.answers[got.answer].to))
-		case held || l.mayPrecede(e, commit):
-		case due < len(horizons) && l.doubtedUntilReload(e, due):
-			found = append(found, l.violation(toldLate, "id %d was owed at %v, and the reload came at %v", e.id, l.answers[due].to, l.refused))
-		case due < len(horizons) || l.final || l.ordered && e.id < l.highest:
-			found = append(found, l.violation(lost, "id %d never came; it committed by %v, and was pruned: %v", e.id, commit.to, e.pruned))
+				l.answers[due].to, e.id, commit.to, l.answers[came[i]].to))
+		case held:
+		case due < len(horizons):
+			found = append(found, l.violation(lost, "sidecar %d said up to date at %v, and %v", l.answers[due].sidecar, l.answers[due].to, r.describe(e)))
+		case l.ordered && e.id < l.highest && !inBreach:
+			found = append(found, l.violation(lost, "it went on to id %d, and %v", l.highest, r.describe(e)))
 		}
 	}
 	return found
 }
 
-// doubtedUntilReload reports whether e was pruned, every cursor from that answer on
-// kept it in doubt, and a reload followed.
-func (l *life) doubtedUntilReload(e event, from int) bool {
-	forgotten := func(a answer) bool { return !a.doubt.Contains(e.id) }
-	return l.refusal != nil && e.pruned < l.answers[from].to && !slices.ContainsFunc(l.answers[from:], forgotten)
+func (r *record) describe(e event) string {
+	return fmt.Sprintf("id %d never came; transaction %d committed it by %v, and it was pruned: %v", e.id, e.txn, r.commits[e.txn].to, e.pruned)
 }
 
 // skips reports whether the load was told to leave out what commit made.
@@ -134,11 +142,11 @@ type horizon struct {
 
 // horizons has one for each answer. A complete answer is of one instant, which is
 // after the start of each commit that it holds and, if fresh, after its request.
-func (r *record) horizons(l *life, era era) []horizon {
+func (r *record) horizons(l *life, era era, came arrivals) []horizon {
 	newest := make([]moment, len(l.answers))
-	for _, e := range era.events {
-		if got, held := l.received[e.id]; held {
-			newest[got.answer] = max(newest[got.answer], r.commits[e.txn].from)
+	for i, e := range era.events {
+		if came[i] != neverCame {
+			newest[came[i]] = max(newest[came[i]], r.commits[e.txn].from)
 		}
 	}
 	horizons := make([]horizon, len(l.answers))

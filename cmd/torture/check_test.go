@@ -15,21 +15,28 @@ import (
 func history() *record {
 	return &record{
 		commits: []span{1: {9, 10}, 2: {29, 30}, 3: {19, 20}, 4: {39, 40}, 5: {}, 6: {69, 70}},
-		eras:    []era{{end: 100, events: []event{{1, 1, never}, {2, 2, never}, {3, 3, never}, {4, 4, never}, {5, 4, never}}}},
+		present: []event{{1, 1, never}, {2, 2, never}, {3, 3, never}, {4, 4, never}, {5, 4, never}},
 	}
 }
 
 func prune(id int64, at moment) func(*record) {
-	return func(r *record) { r.eras[0].events[id-1].pruned, r.pruneEnds = at, []moment{at + 1} }
+	return func(r *record) { r.present[id-1].pruned, r.pruneEnds = at, []moment{at + 1} }
 }
 
 // restore, at 60, undoes ids 4 and 5; id 4 is then used again.
 func restore(r *record) {
-	r.eras[0].end, r.losses = 60, []span{{59, 61}}
-	r.eras = append(r.eras, era{end: 100, events: append(slices.Clone(r.eras[0].events[:3]), event{4, 6, never})})
+	r.pastEras, r.losses = []era{{end: 60, events: r.present}}, []span{{59, 61}}
+	r.present = append(slices.Clone(r.present[:3]), event{4, 6, never})
 }
 
-// told is a fresh, complete answer.
+// rewind prunes id 1 at 55 and commits it again at 70. The sidecars have noticed by 80.
+func rewind(r *record) {
+	prune(1, 55)(r)
+	r.present = slices.Insert(r.present, 1, event{1, 6, never})
+	r.breaches, r.noticed = []span{{60, 85}}, map[txnID]moment{6: 80}
+}
+
+// told is a fresh answer that says there is no more.
 type told struct {
 	at  moment
 	ids []int64
@@ -37,35 +44,41 @@ type told struct {
 
 func at(when moment, ids ...int64) told { return told{when, ids} }
 
-func lived(from origin, answers ...told) *life {
-	l := &life{origin: from, received: map[int64]delivery{}}
-	var position cursor.Position
+func lived(from origin, answers ...told) *life { return answered(&life{origin: from}, answers) }
+
+func livedInOrder(answers ...told) *life {
+	return answered(&life{origin: fromOldest, ordered: true}, answers)
+}
+
+func answered(l *life, answers []told) *life {
+	position := cursor.Position{}
 	for _, a := range answers {
 		position = position.Advance(idset.Of(a.ids...))
-		c := cursor.Cursor{Position: position, Issued: position.High, Clear: position.High}
-		batch := api.Batch{IDs: idset.Of(a.ids...), Cursor: c.String()}
+		batch := api.Batch{IDs: idset.Of(a.ids...), Cursor: cursor.Cursor{Position: position}.String()}
 		for _, id := range a.ids {
 			batch.Events = append(batch.Events, api.Event{ID: id, Row: fmt.Appendf(nil, `{"id":%d,"txn":%d}`, id, min(id, 4))})
 		}
-		l.apply(batch, span{a.at, a.at + 1}, true)
+		l.apply(batch, 0, span{a.at, a.at + 1}, true)
 	}
 	return l
 }
 
-// doubting puts id 3 in doubt from one answer on.
-func doubting(l *life, from int) *life {
-	for i := from; i < len(l.answers); i++ {
-		l.answers[i].doubt = idset.Of(3)
-	}
+// reloaded ends a life at 90.
+func reloaded(l *life, reason api.Reason) *life {
+	l.refusal, l.refused = &api.Error{Code: api.CodeSnapshotRequired, Reason: reason}, 90
 	return l
 }
 
-func reloaded(l *life) *life {
-	l.refusal, l.refused = &api.Error{Code: api.CodeSnapshotRequired}, 28
+// packed hides the transactions of all that came.
+func packed(l *life) *life {
+	for i := range l.received {
+		l.received[i].txn = unknownTxn
+	}
 	return l
 }
 
 func TestCheck(t *testing.T) {
+	all := at(50, 1, 2, 3, 4, 5)
 	for name, c := range map[string]struct {
 		life   *life
 		change func(*record)
@@ -83,12 +96,18 @@ func TestCheck(t *testing.T) {
 		"now gets an old id":           {lived(fromNow, at(25), at(35, 2, 3)), nil, []violationKind{doubled}},
 		"pruned before the load":       {lived(fromOldest, at(25, 3)), prune(1, 15), nil},
 		"pruned unread with no reload": {lived(fromOldest, at(15, 1), at(25)), prune(3, 22), []violationKind{lost}},
-		"in doubt until a reload":      {reloaded(doubting(lived(fromOldest, at(15, 1), at(25)), 1)), prune(3, 22), []violationKind{toldLate}},
-		"in doubt with no reload":      {doubting(lived(fromOldest, at(15, 1), at(25)), 1), prune(3, 22), []violationKind{lost}},
-		"in doubt only later":          {reloaded(doubting(lived(fromOldest, at(15, 1), at(23), at(25)), 2)), prune(3, 22), []violationKind{lost}},
-		"in doubt but never pruned":    {reloaded(doubting(lived(fromOldest, at(15, 1), at(25)), 1)), nil, []violationKind{lost}},
-		"ended before a restore":       {lived(fromOldest, at(50, 1, 2, 3, 4, 5)), restore, nil},
-		"resumed over a restore":       {lived(fromOldest, at(50, 1, 2, 3, 4, 5), at(80)), restore, []violationKind{phantom, phantom}},
+		"pruned unread, told at once":  {reloaded(lived(fromOldest, at(15, 1)), api.ReasonPruned), prune(3, 22), nil},
+		"pruned unread, told late":     {reloaded(lived(fromOldest, at(15, 1), at(25)), api.ReasonPruned), prune(3, 22), []violationKind{lost}},
+		"in order, waiting at a gap":   {livedInOrder(at(15, 1), at(25)), prune(3, 22), nil},
+		"in order, past a pruned id":   {reloaded(livedInOrder(at(15, 1), at(50, 2, 4)), api.ReasonPruned), prune(3, 22), []violationKind{lost}},
+		"ended before a restore":       {lived(fromOldest, all), restore, nil},
+		"resumed over a restore":       {lived(fromOldest, all, at(80)), restore, []violationKind{phantom, phantom, lost}},
+		"a rewind not yet noticed":     {lived(fromOldest, all, at(75)), rewind, nil},
+		"the same, in order":           {livedInOrder(all, at(75)), rewind, nil},
+		"a rewind noticed, no reload":  {lived(fromOldest, all, at(82)), rewind, []violationKind{lost}},
+		"the same, packed":             {packed(lived(fromOldest, all, at(82))), rewind, []violationKind{lost}},
+		"a rewound id, packed":         {packed(lived(fromOldest, all, at(82, 1))), rewind, nil},
+		"an id's old row for its new":  {lived(fromOldest, all, at(82, 1)), rewind, []violationKind{doubled, lost}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := history()
@@ -104,61 +123,61 @@ func TestCheck(t *testing.T) {
 }
 
 func TestExplain(t *testing.T) {
-	const withSetup, withoutSetup = true, false
+	truncated := func(through int64) func(*record) {
+		return func(r *record) { r.truncations = []truncation{{span{26, 27}, through}} }
+	}
 	for name, c := range map[string]struct {
-		reason api.Reason
-		setup  bool
 		change func(*record)
-		want   explanation
+		want   cause
 	}{
-		"nothing pruned":            {api.ReasonPruned, withoutSetup, func(*record) {}, unexplained},
-		"a needed id pruned":        {api.ReasonPruned, withSetup, prune(2, 50), missedPrune},
-		"pruned only afterwards":    {api.ReasonPruned, withSetup, prune(2, 90), unexplained},
-		"a held id pruned":          {api.ReasonPruned, withSetup, prune(1, 50), unexplained},
-		"pruned up to the gap":      {api.ReasonPruned, withoutSetup, prune(1, 50), nearPrune},
-		"the first ids rolled back": {api.ReasonPruned, withoutSetup, func(r *record) { r.eras[0].events = r.eras[0].events[2:] }, nearPrune},
-		"a prune is no new table":   {api.ReasonGeneration, withSetup, prune(2, 50), unexplained},
-		"a restore":                 {api.ReasonGeneration, withSetup, restore, lostHistory},
-		"an earlier restore":        {api.ReasonGeneration, withSetup, func(r *record) { r.losses = []span{{1, 2}} }, unexplained},
+		"nothing pruned":            {func(*record) {}, noCause},
+		"a needed id pruned":        {prune(2, 50), missedPrune},
+		"pruned only afterwards":    {prune(2, 95), noCause},
+		"pruned before the load":    {prune(2, 5), noCause},
+		"a held id pruned":          {prune(1, 50), noCause},
+		"a restore":                 {restore, lostHistory},
+		"an earlier restore":        {func(r *record) { r.losses = []span{{1, 2}} }, noCause},
+		"a rewind":                  {rewind, brokenPremise},
+		"an earlier breach":         {func(r *record) { r.breaches = []span{{1, 2}} }, noCause},
+		"a failover":                {func(r *record) { r.failovers = []span{{50, 55}} }, nearFailover},
+		"DDL":                       {func(r *record) { r.alterations = []span{{50, 55}} }, nearDDL},
+		"earlier DDL":               {func(r *record) { r.alterations = []span{{1, 2}} }, noCause},
+		"a gap of its truncated":    {truncated(3), nearDDL},
+		"only its own id truncated": {truncated(1), noCause},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, l := history(), lived(fromOldest, at(25, 1, 3))
+			r := history()
 			c.change(r)
-			l.refusal, l.refused = &api.Error{Code: api.CodeSnapshotRequired, Reason: c.reason}, 80
-			if got := r.explain(l, c.setup); got != c.want {
-				t.Errorf("explanation = %q, want %q", got, c.want)
+			if got := r.explain(reloaded(lived(fromOldest, at(25, 1, 3), at(28)), api.ReasonPruned)); got != c.want {
+				t.Errorf("cause = %q, want %q", got, c.want)
 			}
 		})
 	}
 }
 
-func TestExplainAPreparedTransaction(t *testing.T) {
+func TestJudgeReloads(t *testing.T) {
 	for name, c := range map[string]struct {
-		failovers, prepared []span
-		want                explanation
+		setup   bool
+		reloads int
+		change  func(*record)
+		want    []violationKind
 	}{
-		"during a failover": {[]span{{50, 55}}, []span{{49, 56}}, revivable},
-		"ended long before": {[]span{{50, 55}}, []span{{1, 2}}, unexplained},
-		"with no failover":  {nil, []span{{49, 56}}, unexplained},
+		"needless, without setup":   {false, loopLength - 1, func(*record) {}, nil},
+		"needless, with setup":      {true, 1, func(*record) {}, []violationKind{unexplained}},
+		"after a crash, with setup": {true, 1, func(r *record) { r.crashes = []span{{50, 55}} }, []violationKind{unexplained}},
+		"after DDL, with setup":     {true, 1, func(r *record) { r.alterations = []span{{50, 55}} }, nil},
+		"needless, in a loop":       {false, loopLength, func(*record) {}, []violationKind{stuck}},
+		"needed, as many as a loop": {true, loopLength, prune(2, 50), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, l := history(), lived(fromOldest, at(25, 1, 3))
-			r.failovers, r.prepared = c.failovers, c.prepared
-			l.cursor = cursor.Cursor{Marks: cursor.Marks{Top: cursor.Mark{ID: 3, Hash: 1}}}.String()
-			l.refusal, l.refused = &api.Error{Reason: api.ReasonGeneration, Message: "a prepared transaction may hold an id"}, 80
-			if got := r.explain(l, true); got != c.want {
-				t.Errorf("explanation = %q, want %q", got, c.want)
+			l := reloaded(lived(fromOldest, at(25, 1, 3)), api.ReasonPruned)
+			r := &round{setup: c.setup, counts: &counts{}, subscribers: []*subscriber{{lives: slices.Repeat([]*life{l}, c.reloads)}}}
+			r.record.commits, r.record.present = history().commits, history().present
+			c.change(&r.record)
+			err := r.judge()
+			if (err != nil) != (c.want != nil) || !slices.EqualFunc(r.found, c.want, func(v violation, kind violationKind) bool { return v.kind == kind }) {
+				t.Errorf("judge = %v and found %v, want %v", err, r.found, c.want)
 			}
 		})
-	}
-}
-
-func TestExplainADoubtThatOutlastsALateRow(t *testing.T) {
-	r, l := history(), lived(fromOldest, at(5))
-	doubting := cursor.Cursor{Position: cursor.Position{High: 3, Open: idset.Of(2)}, Doubt: idset.Of(2)}
-	l.apply(api.Batch{Cursor: doubting.String()}, span{25, 26}, true)
-	l.refusal, l.refused = &api.Error{Reason: api.ReasonPruned}, 80
-	if got := r.explain(l, false); got != nearPrune {
-		t.Errorf("explanation = %q, want %q", got, nearPrune)
 	}
 }

@@ -5,8 +5,8 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -22,6 +22,8 @@ var schema string
 const (
 	feedName     = "events"
 	sidecarCount = 2
+	// applicationName tells the test's own connections from the sidecars'.
+	applicationName = "torture"
 )
 
 // cluster is PostgreSQL and the sidecars. Writers and sidecars reach the database
@@ -33,9 +35,11 @@ type cluster struct {
 	// links has one for each sidecar, then one for the writers that bypass them.
 	links []*rig.Link
 
-	// history is held to replace primary or its data, and to prune.
+	// history is held to replace primary or its data, and to prune under load.
 	history sync.Mutex
 	primary *pgtest.Server
+	// retiredLogs is what the earlier primaries logged.
+	retiredLogs string
 }
 
 func (c *cluster) start(ctx context.Context, setup bool) (err error) {
@@ -96,9 +100,21 @@ func dsnAt(addr string) string { return "postgres://postgres@" + addr + "/postgr
 // bypass returns the address for writers that use no sidecar.
 func (c *cluster) bypass() string { return c.links[sidecarCount].Addr() }
 
+// anyRoute returns the address of a sidecar's proxy, or the bypass.
+func (c *cluster) anyRoute(random *rand.Rand) string {
+	if route := random.IntN(sidecarCount + 1); route < sidecarCount {
+		return c.sidecars[route].ProxyAddr
+	}
+	return c.bypass()
+}
+
+func connect(ctx context.Context, addr string) (*pgx.Conn, error) {
+	return pgx.Connect(ctx, dsnAt(addr)+"&application_name="+applicationName)
+}
+
 // withConn calls use with a connection to addr.
 func withConn(ctx context.Context, addr string, use func(*pgx.Conn) error) error {
-	conn, err := pgx.Connect(ctx, dsnAt(addr))
+	conn, err := connect(ctx, addr)
 	if err != nil {
 		return err
 	}
@@ -112,6 +128,11 @@ func (c *cluster) exec(ctx context.Context, sql string, args ...any) error {
 		_, err := conn.Exec(ctx, sql, args...)
 		return err
 	})
+}
+
+// scan runs a query for one row on the primary, by no link.
+func (c *cluster) scan(ctx context.Context, sql string, into ...any) error {
+	return withConn(ctx, c.primary.Addr(), func(conn *pgx.Conn) error { return conn.QueryRow(ctx, sql).Scan(into...) })
 }
 
 // gapless runs a command of the binary on the primary, by no link.
@@ -147,19 +168,4 @@ func (c *cluster) sidecarFault() error {
 		}
 	}
 	return nil
-}
-
-func (c *cluster) saveLogs(dir string) error {
-	logs := map[string]string{}
-	if c.primary != nil {
-		logs["postgres.log"] = c.primary.Log()
-	}
-	for i, sidecar := range c.sidecars {
-		logs[fmt.Sprintf("sidecar-%d.log", i)] = sidecar.Log()
-	}
-	err := os.MkdirAll(dir, 0o750)
-	for name, log := range logs {
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(log), 0o600))
-	}
-	return err
 }

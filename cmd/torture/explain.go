@@ -2,86 +2,81 @@ package main
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
 )
 
-// explanation is why an order to reload was due.
-type explanation string
+// cause is what the record has to say for an order to reload.
+type cause string
 
 const (
-	unexplained explanation = ""
-	missedPrune explanation = "an event that it lacked was pruned"
-	nearPrune   explanation = "no row below a gap, without setup"
-	lostHistory explanation = "history was lost"
-	lostMarks   explanation = "a failover, with its fingerprints pruned"
-	revivable   explanation = "a failover, with a transaction prepared"
+	missedPrune   cause = "needed: an event that it lacked was pruned"
+	lostHistory   cause = "needed: history was lost"
+	brokenPremise cause = "needed: the premise was broken"
+	nearFailover  cause = "needless, after a failover"
+	nearDDL       cause = "needless, after DDL"
+	nearCrash     cause = "needless, after a crash that lost nothing"
+	noCause       cause = "needless, with nothing in sight"
 )
 
-// explain finds what, in the record, justifies the refusal that ended l.
-func (r *record) explain(l *life, setup bool) explanation {
-	position, err := cursor.Parse(l.cursor)
-	if err != nil {
-		return unexplained
-	}
-	// A late row that comes below a gap does not lift the doubt about it.
-	lowestGap := position.Needs().Min()
-	if earlier, err := cursor.Parse(l.undoubted); err == nil {
-		lowestGap = earlier.Needs().Min()
-	}
-	// An answer can come from a buffer, so only a fresh one surely checked the cursor.
-	since := span{l.answers[0].from, l.refused}
-	for _, a := range l.answers {
-		if a.fresh {
-			since.from = a.from
-		}
-	}
-	pruned := l.refusal.Reason == api.ReasonPruned
-	failedOver := slices.ContainsFunc(r.failovers, since.overlaps)
-	for _, era := range r.erasDuring(since) {
-		switch {
-		case pruned && slices.ContainsFunc(era.events, func(e event) bool { return r.missed(l, e) }):
-			return missedPrune
-		case pruned && !setup && era.bareBelow(lowestGap, l.refused):
-			return nearPrune
-		case !pruned && failedOver && era.lacksMark(position.Marks, l.refused):
-			return lostMarks
-		}
-	}
-	if slices.ContainsFunc(r.losses, since.overlaps) {
+func (c cause) needed() bool { return c == missedPrune || c == lostHistory || c == brokenPremise }
+
+// allowedWithSetup reports whether such a reload is in order though every removal left a record.
+func (c cause) allowedWithSetup() bool { return c.needed() || c == nearFailover || c == nearDDL }
+
+// explain finds the cause of the refusal that ended l.
+func (r *record) explain(l *life) cause {
+	// A cursor that does not parse was reported when it came.
+	last, _ := cursor.Parse(l.cursor)
+	since := span{l.lastChecked(), l.refused}
+	eras := r.erasDuring(since)
+	switch {
+	case slices.ContainsFunc(r.losses, since.overlaps):
 		return lostHistory
+	case slices.ContainsFunc(r.breaches, since.overlaps):
+		return brokenPremise
+	case slices.ContainsFunc(eras, func(e era) bool { return r.missedAny(l, last, e) }):
+		return missedPrune
+	case slices.ContainsFunc(r.failovers, since.overlaps):
+		return nearFailover
+	case slices.ContainsFunc(r.alterations, since.overlaps), r.needsTruncated(l, last), r.marksAltered(l, last, eras[0]):
+		return nearDDL
+	case slices.ContainsFunc(r.crashes, since.overlaps):
+		return nearCrash
 	}
-	if failedOver && strings.Contains(l.refusal.Message, "prepared transaction") && slices.ContainsFunc(r.prepared, since.overlaps) {
-		return revivable
-	}
-	return unexplained
+	return noCause
 }
 
-// missed reports whether e was pruned during l, while l still needed it.
-func (r *record) missed(l *life, e event) bool {
-	if e.pruned > l.refused {
-		return false
-	}
-	pass, _ := slices.BinarySearch(r.pruneEnds, e.pruned)
-	_, held := l.received[e.id]
-	prunedBefore := pass < len(r.pruneEnds) && r.pruneEnds[pass] < l.answers[0].from
-	return !held && !prunedBefore && !l.skips(r.commits[e.txn])
+// missedAny reports whether an event was pruned during l, and its last cursor still needed it.
+func (r *record) missedAny(l *life, last cursor.Cursor, era era) bool {
+	needs := last.Needs()
+	from, _ := era.withID(needs.Min())
+	return slices.ContainsFunc(era.events[from:], func(e event) bool {
+		if e.pruned > l.refused || !needs.Contains(e.id) {
+			return false
+		}
+		removal, _ := slices.BinarySearch(r.pruneEnds, e.pruned)
+		return removal == len(r.pruneEnds) || r.pruneEnds[removal] >= l.answers[0].from
+	})
 }
 
-// bareBelow reports whether, by then, the table had no row left below id. Without
-// setup, nothing then shows that an absent id was dead rather than pruned.
-func (e era) bareBelow(id int64, then moment) bool {
-	above, _ := e.find(id)
-	return above == 0 || e.events[above-1].pruned < then
+// needsTruncated reports whether the cursor needs an id in a stretch that was truncated
+// during l. Even setup does not record which ids in there were rows.
+func (r *record) needsTruncated(l *life, last cursor.Cursor) bool {
+	return slices.ContainsFunc(r.truncations, func(t truncation) bool {
+		return t.overlaps(span{l.answers[0].from, l.refused}) && last.Needs().Min() <= t.through
+	})
 }
 
-// lacksMark reports whether, by then, a row that a cursor knows its history by was gone.
-func (e era) lacksMark(marks cursor.Marks, then moment) bool {
-	gone := func(mark cursor.Mark) bool {
-		i, found := e.find(mark.ID)
-		return mark.Exists() && found && e.events[i].pruned < then
+// marksAltered reports whether the refusal can be due to DDL that changed a row
+// which the cursor knows its history by.
+func (r *record) marksAltered(l *life, last cursor.Cursor, era era) bool {
+	altered := func(e event) bool {
+		return slices.ContainsFunc(r.alterations, span{r.commits[e.txn].from, min(e.pruned, l.refused)}.overlaps)
 	}
-	return !marks.Top.Exists() || gone(marks.Top) || gone(marks.Late)
+	return l.refusal.Reason == api.ReasonGeneration && slices.ContainsFunc([]int64{last.Top.ID, last.Late.ID}, func(id int64) bool {
+		from, to := era.withID(id)
+		return slices.ContainsFunc(era.events[from:to], altered)
+	})
 }

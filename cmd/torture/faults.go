@@ -8,24 +8,27 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // outage bounds how long a fault is left in place.
-const outage = 2 * time.Second
+const outage = 1500 * time.Millisecond
 
-// nemesis breaks one thing at a time, and mends it.
+// nemesis breaks one thing at a time under load, and mends it.
 type nemesis struct {
 	*round
 
 	random *rand.Rand
 }
 
-var faults = []struct {
+type fault struct {
 	name   string
 	inject func(nemesis, context.Context) error
-}{
+}
+
+var faults = []fault{
 	{"sidecar killed", nemesis.killSidecar},
 	{"both sidecars killed", nemesis.killSidecars},
 	{"sidecar drained", nemesis.drainSidecar},
@@ -39,28 +42,25 @@ var faults = []struct {
 	{"failover, nothing lost", nemesis.failOver},
 	{"failover to a lagging standby", nemesis.failOverLossily},
 	{"restore from a backup", nemesis.restore},
+	{"DDL under load", nemesis.alterTable},
+	{"TRUNCATE under load", nemesis.truncateTable},
 }
 
-// run deals every fault once, in random order, and goes on dealing until deadline.
-// After each, the sidecars must recover by themselves.
-func (n nemesis) run(ctx context.Context, deadline time.Time) error {
-	for deal := 0; ; deal++ {
-		for _, i := range n.random.Perm(len(faults)) {
-			pause(ctx, n.random, outage)
-			if deal > 0 && time.Now().After(deadline) || ctx.Err() != nil {
-				return ctx.Err()
-			}
-			n.timeline = append(n.timeline, fmt.Sprintf("%v %s", now(), faults[i].name))
-			err := faults[i].inject(n, ctx)
-			if err == nil {
-				err = n.awaitSidecars(ctx)
-			}
-			if err != nil {
-				return fmt.Errorf("%s: %w", faults[i].name, err)
-			}
-			n.counts.add(faultsMet, faults[i].name, 1)
+// run injects each fault in turn. After each, the sidecars must recover by themselves.
+func (n nemesis) run(ctx context.Context, faults []fault) error {
+	for _, f := range faults {
+		pause(ctx, n.random, outage/2)
+		n.record.note("%s", f.name)
+		err := f.inject(n, ctx)
+		if err == nil {
+			err = n.awaitSidecars(ctx)
 		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", f.name, err)
+		}
+		n.met(faultsMet, f.name)
 	}
+	return nil
 }
 
 func (n nemesis) anySidecar() *rig.Sidecar { return n.cluster.sidecars[n.random.IntN(sidecarCount)] }
@@ -127,10 +127,23 @@ func (n nemesis) terminateBackends(ctx context.Context) error {
 		WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND pid % 2 = $1`, n.random.IntN(2))
 }
 
+func (n nemesis) alterTable(ctx context.Context) error {
+	return n.alter(ctx, alterations[n.random.IntN(len(alterations))], func() { pause(ctx, n.random, outage/2) })
+}
+
+func (n nemesis) truncateTable(ctx context.Context) error {
+	n.cluster.history.Lock()
+	defer n.cluster.history.Unlock()
+	return retry(ctx, "TRUNCATE", func() error { return errors.Join(n.letSidecarsRead(ctx), n.remove(ctx, removal{sql: truncate})) })
+}
+
 func (n nemesis) restartDatabase(context.Context) error { return n.cluster.primary.Restart() }
 
-func (n nemesis) crashDatabase(context.Context) error {
-	return errors.Join(n.cluster.primary.Crash(), n.cluster.primary.Start())
+func (n nemesis) crashDatabase(ctx context.Context) error {
+	began := now()
+	err := errors.Join(n.cluster.primary.Crash(), n.cluster.primary.Start(), n.awaitSidecars(ctx))
+	n.record.crashes = append(n.record.crashes, span{began, now()})
+	return err
 }
 
 func (n nemesis) failOver(ctx context.Context) error {
@@ -157,6 +170,7 @@ func (n nemesis) failOverLossily(ctx context.Context) error {
 func (n nemesis) promote(standby *pgtest.Server) error {
 	old := n.cluster.primary
 	n.cluster.primary = standby
+	n.cluster.retiredLogs += old.Log()
 	return errors.Join(old.Close(), standby.Start(), standby.Promote())
 }
 
@@ -185,6 +199,7 @@ func (n nemesis) changeHistory(ctx context.Context, log *[]span, change func() e
 	n.cluster.history.Lock()
 	defer n.cluster.history.Unlock()
 	began := now()
+	n.readByAll = idset.Set{} // its ids may come to be other rows'
 	if err := n.cluster.isolated(change); err != nil {
 		return err
 	}

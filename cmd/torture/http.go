@@ -70,6 +70,17 @@ func decode[T any](data []byte, into *T) error {
 	return nil
 }
 
+func feedStatus(ctx context.Context, sidecar *rig.Sidecar) (api.FeedStatus, error) {
+	var status api.Status
+	if err := get(ctx, sidecar.URL()+"/v1/status", &status); err != nil {
+		return api.FeedStatus{}, err
+	}
+	if len(status.Feeds) != 1 {
+		return api.FeedStatus{}, fmt.Errorf("the status lists %d feeds", len(status.Feeds))
+	}
+	return status.Feeds[0], nil
+}
+
 // readFresh makes a sidecar read the table's tail now.
 func readFresh(ctx context.Context, sidecar *rig.Sidecar) error {
 	return get(ctx, feedURL(sidecar)+"/events?cursor=now", new(api.Batch))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
@@ -27,34 +28,47 @@ type life struct {
 	origin     origin
 	ordered    bool
 	// answers starts with the load.
-	answers  []answer
-	received map[int64]delivery
-	highest  int64
-	cursor   string
-	// undoubted is the last cursor before the present doubt began, if there is any doubt.
-	undoubted string
-	// refusal is the order to reload, if one came, and refused is when.
-	refusal *api.Error
-	refused moment
-	// final says that the last answer came after every transaction had ended.
-	final bool
+	answers []answer
+	// received is in the order of arrival.
+	received []delivery
+	// highest is the highest id that came in a batch.
+	highest int64
+	cursor  string
+	// refusal is the order to reload, if one came; refused is when, and refusedBy from where.
+	refusal   *api.Error
+	refused   moment
+	refusedBy int
 	// faults are those that show without the database.
 	faults []violation
 }
 
 type answer struct {
 	span
+	sidecar int
 	// complete says that it left the subscriber with all that had committed at one instant.
 	complete bool
 	// fresh says that this instant was after the request.
 	fresh bool
-	// doubt is the ids that its cursor marks as either open or pruned.
-	doubt idset.Set
+	// cursor is the one that it gave.
+	cursor string
 }
 
 type delivery struct {
-	txn    txnID
+	id  int64
+	txn txnID
+	// answer is an index of the life's answers.
 	answer int
+}
+
+// lastChecked returns when the latest fresh answer was asked for. Any other answer
+// can come from a buffer, so only such a one surely held the cursor against the database.
+func (l *life) lastChecked() moment {
+	for _, a := range slices.Backward(l.answers) {
+		if a.fresh {
+			return a.from
+		}
+	}
+	return l.answers[0].from
 }
 
 func (l *life) fault(kind violationKind, format string, args ...any) {
@@ -73,28 +87,18 @@ type row struct {
 
 // hold takes in one event of the latest answer.
 func (l *life) hold(id int64, txn txnID) {
-	if _, held := l.received[id]; held {
-		l.fault(doubled, "id %d came again at %v", id, l.answers[len(l.answers)-1].to)
-		return
-	}
-	l.received[id] = delivery{txn, len(l.answers) - 1}
+	l.received = append(l.received, delivery{id, txn, len(l.answers) - 1})
 	l.highest = max(l.highest, id)
 }
 
-func (l *life) apply(batch api.Batch, when span, fresh bool) {
-	given, err := cursor.Parse(batch.Cursor)
-	if err != nil {
+func (l *life) apply(batch api.Batch, sidecar int, when span, fresh bool) {
+	l.answers = append(l.answers, answer{
+		span: when, sidecar: sidecar, complete: !batch.More && !l.ordered, fresh: fresh && !batch.More, cursor: batch.Cursor,
+	})
+	l.cursor = batch.Cursor
+	if _, err := cursor.Parse(batch.Cursor); err != nil {
 		l.fault(malformed, "%v: %s", err, batch.Cursor)
 	}
-	l.answers = append(l.answers, answer{
-		span: when, complete: !batch.More && !l.ordered, fresh: fresh && !batch.More, doubt: given.Doubt.Intersect(given.Needs()),
-	})
-	if given.Doubt.Empty() {
-		l.undoubted = ""
-	} else if l.undoubted == "" {
-		l.undoubted = l.cursor
-	}
-	l.cursor = batch.Cursor
 	var previous int64
 	if l.ordered {
 		previous = l.highest

@@ -6,14 +6,22 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
-// round is one cluster's life: start it, load it, break it, and check the outcome.
+// spells is how many quiet spells a round has, and how many under load.
+const spells = 4
+
+// round is one cluster's life: quiet spells and spells under load take turns, and
+// every history is checked after each staged fault and each spell under load.
 type round struct {
 	options options
 	number  int
@@ -22,170 +30,182 @@ type round struct {
 	counts  *counts
 	out     io.Writer
 
+	// seeds gives each actor a stream of its own, so that its choices do not depend on timing.
+	seeds       *rand.Rand
 	cluster     cluster
 	record      record
 	subscribers []*subscriber
-	// timeline lists the faults, to be shown if the round fails.
-	timeline []string
+	// readByAll is the ids of rows that were there when every sidecar read the table.
+	// Under load, cluster.history guards it.
+	readByAll idset.Set
+	// faultCount counts the faults met so far, staged or not.
+	faultCount int
+	// found is the violations so far. The first check that finds any ends the round.
+	found []violation
 }
 
-func (r *round) run(ctx context.Context, length time.Duration) (err error) {
+func mode(setup bool) string {
+	if setup {
+		return "with setup"
+	}
+	return "without setup"
+}
+
+func (r *round) run(ctx context.Context) (err error) {
 	started := time.Now()
-	r.cluster.binary = r.binary
+	r.seeds, r.cluster.binary = rand.New(rand.NewPCG(r.options.seed, uint64(r.number))), r.binary
 	defer func() { err = errors.Join(err, r.cluster.close()) }()
 	if err = r.cluster.start(ctx, r.setup); err == nil {
-		err = r.play(ctx, started.Add(length))
+		err = r.play(ctx)
 	}
-	if err = errors.Join(err, r.cluster.sidecarFault()); err == nil {
-		err = r.judge()
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
 	}
-	mode, verdict := "without setup", "ok"
-	if r.setup {
-		mode = "with setup"
-	}
-	if err != nil {
+	r.tally()
+	verdict := "ok"
+	if err = errors.Join(err, r.cluster.sidecarFault()); err != nil {
 		verdict = "FAILED"
-		for _, line := range r.timeline {
-			fmt.Fprintln(r.out, " ", line)
-		}
-		if r.options.logs != "" {
-			err = errors.Join(err, r.cluster.saveLogs(r.options.logs))
-		}
+		err = errors.Join(err, r.reportFailure(ctx))
 	}
-	fmt.Fprintf(r.out, "round %d, %s, %d faults in %s: %s\n", r.number, mode, len(r.timeline), time.Since(started).Round(time.Second), verdict)
+	fmt.Fprintf(r.out, "round %d, %s, %d faults in %s: %s\n", r.number, mode(r.setup), r.faultCount, time.Since(started).Round(time.Second), verdict)
 	return err
 }
 
-func (r *round) play(ctx context.Context, deadline time.Time) error {
-	// Each actor has a stream of its own, so its choices do not depend on timing.
-	seeds := rand.New(rand.NewPCG(r.options.seed, uint64(r.number)))
-	stream := func() *rand.Rand { return rand.New(rand.NewPCG(seeds.Uint64(), seeds.Uint64())) }
-	chaos := nemesis{r, stream()}
+func (r *round) stream() *rand.Rand {
+	return rand.New(rand.NewPCG(r.seeds.Uint64(), r.seeds.Uint64()))
+}
 
-	acting, stop := context.WithCancel(ctx)
-	var actors sync.WaitGroup
-	launch := func(act func(context.Context, *rand.Rand)) {
-		random := stream()
-		actors.Go(func() { act(acting, random) })
-	}
+func (r *round) met(s section, fault string) {
+	r.faultCount++
+	r.counts.add(s, fault, 1)
+}
+
+func (r *round) play(ctx context.Context) error {
 	for number := range r.options.subscribers {
-		s := newSubscriber(number, r.cluster.sidecars, stream())
-		r.subscribers = append(r.subscribers, s)
-		actors.Go(func() { s.follow(acting) })
+		r.subscribers = append(r.subscribers, newSubscriber(number, r.cluster.sidecars, r.stream()))
 	}
-	for range r.options.writers {
-		launch(r.write)
-	}
-	launch(r.coordinate)
-	launch(r.prune)
-
-	err := chaos.run(ctx, deadline)
-	stop()
-	actors.Wait()
-	if err != nil {
+	staged := deal(r.stream(), scenes, func(s scene) bool { return r.options.deals(s.name) })
+	injected := deal(r.stream(), faults, func(f fault) bool { return r.options.deals(f.name) })
+	if err := r.checkpoint(ctx); err != nil {
 		return err
 	}
-	return r.settle(ctx, stream())
-}
-
-// settle ends every transaction, and has every subscriber read to the end.
-func (r *round) settle(ctx context.Context, random *rand.Rand) error {
-	// A restart is the sure way to be rid of the statements that writers abandoned.
-	if err := r.cluster.primary.Restart(); err != nil {
-		return err
-	}
-	if err := errors.Join(r.resolvePrepared(ctx, random), r.awaitSidecars(ctx)); err != nil {
-		return err
-	}
-	for i, sidecar := range r.cluster.sidecars {
-		if err := await(ctx, fmt.Sprintf("sidecar %d to close every gap", i), func() bool {
-			var status api.Status
-			return get(ctx, sidecar.URL()+"/v1/status", &status) == nil && status.Feeds[0].Open.Empty()
-		}); err != nil {
+	for spell := range spells {
+		for _, s := range staged[spell] {
+			if err := r.stage(ctx, s); err != nil {
+				return fmt.Errorf("%s: %w", s.name, err)
+			}
+		}
+		if err := r.underLoad(ctx, injected[spell]); err != nil {
 			return err
 		}
-	}
-	for i, s := range r.subscribers {
-		if err := await(ctx, s.name+" to catch up", func() bool { return s.finish(ctx, r.cluster.sidecars[i%sidecarCount]) }); err != nil {
-			return err
-		}
-	}
-	return r.record.endEra(ctx, r.cluster.primary.Addr())
-}
-
-func (r *round) judge() error {
-	var found []violation
-	for _, s := range r.subscribers {
-		found = append(found, s.strange...)
-		for _, l := range s.lives {
-			for _, v := range r.record.check(l) {
-				switch {
-				case v.breaksPromise():
-					found = append(found, v)
-				case r.setup:
-					found = append(found, violation{lost, v.detail})
-				default:
-					r.counts.add(totals, string(v.kind), 1)
-				}
-			}
-			r.counts.add(totals, "deliveries checked", len(l.received))
-			r.counts.add(totals, "loads", 1)
-			if l.refusal == nil {
-				continue
-			}
-			if why := r.record.explain(l, r.setup); why != unexplained {
-				r.counts.add(reloadsGiven, string(why), 1)
-			} else {
-				found = append(found, l.violation(needless, "at %v, %s %s: %s (cursor %s)", l.refused, l.refusal.Code, l.refusal.Reason, l.refusal.Message, l.cursor))
-			}
-		}
-	}
-	r.tally()
-	const shownOfEachKind = 5
-	seen := map[violationKind]int{}
-	for _, v := range found {
-		r.counts.add(violations, string(v.kind), 1)
-		if seen[v.kind]++; seen[v.kind] <= shownOfEachKind {
-			fmt.Fprintf(r.out, "%s: %s\n", v.kind, v.detail)
-		}
-	}
-	if len(found) > 0 {
-		return errViolated
 	}
 	return nil
 }
 
-func (r *round) tally() {
-	type identity struct {
-		id  int64
-		txn txnID
+// deal shuffles the wanted cards, and shares them out among the spells.
+func deal[T any](random *rand.Rand, cards []T, wanted func(T) bool) (hands [spells][]T) {
+	cards = slices.DeleteFunc(slices.Clone(cards), func(card T) bool { return !wanted(card) })
+	for i, card := range random.Perm(len(cards)) {
+		hands[i%spells] = append(hands[i%spells], cards[card])
 	}
-	ever := map[identity]bool{}
-	for _, era := range r.record.eras {
-		for _, e := range era.events {
-			ever[identity{e.id, e.txn}] = true
+	return hands
+}
+
+// underLoad injects faults while the writers, the pruner and the subscribers do as they like.
+func (r *round) underLoad(ctx context.Context, faults []fault) error {
+	if len(faults) == 0 {
+		return nil
+	}
+	r.record.note("load begins")
+	spell, stop := context.WithCancel(ctx)
+	var actors sync.WaitGroup
+	for _, s := range r.subscribers {
+		actors.Go(func() { s.follow(spell) })
+	}
+	for _, act := range append(slices.Repeat([]func(context.Context, *rand.Rand){r.write}, r.options.writers), r.coordinate, r.prune) {
+		random := r.stream()
+		actors.Go(func() { act(spell, random) })
+	}
+	err := nemesis{r, r.stream()}.run(ctx, faults)
+	stop()
+	actors.Wait()
+	r.record.note("load ends")
+	if err == nil {
+		err = r.endTransactions(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return r.checkpoint(ctx)
+}
+
+// endTransactions ends what the writers left behind.
+func (r *round) endTransactions(ctx context.Context) error {
+	random := r.stream()
+	err := retry(ctx, "the writers' transactions to end", func() error {
+		var left int64
+		err := r.cluster.scan(ctx, `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+			WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()`, &left)
+		if err != nil || left > 0 {
+			return errors.Join(err, fmt.Errorf("%d backends are left", left))
 		}
+		return r.resolvePrepared(ctx, random)
+	})
+	r.record.endCommits()
+	return err
+}
+
+// checkpoint has every subscriber read to the end, and checks all that it was told.
+// No transaction may be open.
+func (r *round) checkpoint(ctx context.Context) error {
+	if err := errors.Join(r.catchUp(ctx), r.record.read(ctx, r.cluster.primary.Addr())); err != nil {
+		return err
 	}
-	kept := r.record.eras[len(r.record.eras)-1].events
-	for _, e := range kept {
-		if e.pruned != never {
-			r.counts.add(totals, "events pruned", 1)
+	return r.judge()
+}
+
+// catchUp has every subscriber read to the end. No transaction may be open.
+func (r *round) catchUp(ctx context.Context) error {
+	if err := r.awaitNoGaps(ctx); err != nil {
+		return err
+	}
+	return together(r.subscribers, func(s *subscriber) error {
+		err := s.catchUp(ctx)
+		if err == nil {
+			s.lastAnswer().complete = true // with no gap to wait at, even in id order
 		}
+		return err
+	})
+}
+
+// together runs do for all the items at once, and returns one of its errors.
+func together[T any](items []T, do func(T) error) error {
+	var group errgroup.Group
+	for _, item := range items {
+		group.Go(func() error { return do(item) })
 	}
-	r.counts.add(totals, "events committed", len(ever))
-	r.counts.add(totals, "events undone by a restore or failover", len(ever)-len(kept))
-	r.counts.add(totals, string(toldLate), 0)
-	r.counts.add(totals, "rounds", 1)
+	return group.Wait()
 }
 
 func (r *round) awaitSidecars(ctx context.Context) error {
 	for i, sidecar := range r.cluster.sidecars {
-		var last error
-		if err := await(ctx, fmt.Sprintf("sidecar %d to recover", i), func() bool {
-			last = readFresh(ctx, sidecar)
-			return last == nil
+		if err := retry(ctx, fmt.Sprintf("sidecar %d to recover", i), func() error { return readFresh(ctx, sidecar) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *round) awaitNoGaps(ctx context.Context) error {
+	if err := r.awaitSidecars(ctx); err != nil {
+		return err
+	}
+	for i, sidecar := range r.cluster.sidecars {
+		if err := await(ctx, fmt.Sprintf("sidecar %d to close every gap", i), func() bool {
+			status, err := feedStatus(ctx, sidecar)
+			return err == nil && status.State == api.StateLive && status.Open.Empty()
 		}); err != nil {
-			return errors.Join(err, last)
+			return err
 		}
 	}
 	return nil
@@ -198,4 +218,14 @@ func await(ctx context.Context, what string, holds func() bool) error {
 		}
 	}
 	return nil
+}
+
+// retry is await for an attempt that says why it failed.
+func retry(ctx context.Context, what string, attempt func() error) error {
+	var last error
+	err := await(ctx, what, func() bool {
+		last = attempt()
+		return last == nil
+	})
+	return errors.Join(err, last)
 }

@@ -1,24 +1,34 @@
 CREATE TABLE events (
     id   bigserial PRIMARY KEY,
-    -- The writer's own number for the transaction. After a restore, it tells an
-    -- event from the one that had its id before.
+    -- The writer's own number for the transaction. After a restore or a rewind of
+    -- the sequence, it tells an event from the one that had its id before.
     txn  bigint NOT NULL,
     item integer NOT NULL DEFAULT floor(random() * 20),
     -- Lets a writer spend an id on a conflict.
     once bigint UNIQUE
 );
 
+-- The table can move here and keep its short name.
+CREATE SCHEMA elsewhere;
+ALTER DATABASE postgres SET search_path = public, elsewhere;
+
 -- With events, every row that ever committed.
 CREATE TABLE removed (id bigint NOT NULL, txn bigint NOT NULL, at timestamptz NOT NULL);
+CREATE INDEX ON removed (at);
 
 CREATE FUNCTION keep_removed() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO public.removed SELECT id, txn, clock_timestamp() FROM gone;
+    IF TG_OP = 'TRUNCATE' THEN
+        INSERT INTO public.removed SELECT id, txn, clock_timestamp() FROM events;
+    ELSE
+        INSERT INTO public.removed SELECT id, txn, clock_timestamp() FROM gone;
+    END IF;
     RETURN NULL;
 END
 $$;
-CREATE TRIGGER keep_removed AFTER DELETE ON events
+CREATE TRIGGER keep_deleted AFTER DELETE ON events
 REFERENCING OLD TABLE AS gone FOR EACH STATEMENT EXECUTE FUNCTION keep_removed();
+CREATE TRIGGER keep_truncated BEFORE TRUNCATE ON events FOR EACH STATEMENT EXECUTE FUNCTION keep_removed();
 
 CREATE FUNCTION emit(txn bigint) RETURNS void LANGUAGE sql AS 'INSERT INTO events (txn) VALUES (txn)';
 

@@ -45,7 +45,14 @@ type subscriber struct {
 	sidecars []*rig.Sidecar
 	random   *rand.Rand
 
+	// at is the index of the sidecar that it asks.
+	at int
+
 	lives []*life
+	// judged counts the lives that have ended and been checked.
+	judged int
+	// shortLives counts the needless reloads since a life last had a fair length.
+	shortLives int
 	// current is the last of lives, or nil if it must load.
 	current *life
 	// strange lists answers that no request of ours deserves.
@@ -68,42 +75,48 @@ func newSubscriber(number int, sidecars []*rig.Sidecar, random *rand.Rand) *subs
 // goes away for long enough to fall behind the pruner.
 func (s *subscriber) follow(ctx context.Context) {
 	for ctx.Err() == nil {
-		sidecar := s.sidecars[s.random.IntN(len(s.sidecars))]
-		ok := s.step(ctx, sidecar, true)
+		s.at = s.random.IntN(len(s.sidecars))
+		ok := s.step(ctx, true)
 		for until := time.Now().Add(time.Duration(s.random.Int64N(int64(2 * time.Second)))); ok && time.Now().Before(until); {
 			pause(ctx, s.random, 40*time.Millisecond)
-			ok = s.step(ctx, sidecar, !s.waits && !s.streams)
+			ok = s.step(ctx, !s.waits && !s.streams)
 		}
 		if ok && s.random.IntN(8) == 0 {
-			pause(ctx, s.random, 4*time.Second)
+			pause(ctx, s.random, 3*time.Second)
 		}
 		pause(ctx, s.random, 100*time.Millisecond)
 	}
 }
 
-// finish reads to the end, once nothing more can commit, and reports whether it got there.
-func (s *subscriber) finish(ctx context.Context, sidecar *rig.Sidecar) bool {
-	asked := now()
-	if !s.step(ctx, sidecar, true) || s.current == nil {
-		return false
+// wander now and then takes the subscriber to another sidecar.
+func (s *subscriber) wander() {
+	if s.random.IntN(4) == 0 {
+		s.at = (s.at + 1) % len(s.sidecars)
 	}
-	last := s.current.answers[len(s.current.answers)-1]
-	s.current.final = last.fresh && last.from >= asked
-	return s.current.final
 }
+
+// catchUp reads until a fresh answer says that there is no more.
+func (s *subscriber) catchUp(ctx context.Context) error {
+	s.wander()
+	return await(ctx, s.name+" to catch up", func() bool {
+		return s.step(ctx, true) && s.lastAnswer().fresh
+	})
+}
+
+func (s *subscriber) lastAnswer() *answer { return &s.current.answers[len(s.current.answers)-1] }
 
 // step makes one request, which with fresh set does not wait for events. It
 // reports whether the sidecar is worth asking again.
-func (s *subscriber) step(ctx context.Context, sidecar *rig.Sidecar, fresh bool) bool {
+func (s *subscriber) step(ctx context.Context, fresh bool) bool {
 	var err error
 	asked := now()
 	switch {
 	case s.current == nil:
-		err = s.load(ctx, sidecar)
+		err = s.load(ctx)
 	case s.streams && !fresh:
-		err = s.stream(ctx, sidecar)
+		err = s.stream(ctx)
 	default:
-		err = s.poll(ctx, sidecar, s.current, fresh)
+		err = s.poll(ctx, s.current, fresh)
 	}
 	if err == nil && fresh {
 		s.checkedAt.Store(int64(asked))
@@ -112,7 +125,7 @@ func (s *subscriber) step(ctx context.Context, sidecar *rig.Sidecar, fresh bool)
 	switch {
 	case !refused || refusal.Code == api.CodeUnavailable:
 	case s.current != nil && (refusal.Code == api.CodeSnapshotRequired || refusal.Code == api.CodeCursorAhead):
-		s.current.refusal, s.current.refused = refusal, now()
+		s.current.refusal, s.current.refused, s.current.refusedBy = refusal, now(), s.at
 		s.current = nil
 	default:
 		s.strange = append(s.strange, violation{malformed, fmt.Sprintf("%s at %v: %s: %v", s.name, now(), refusal.Code, refusal)})
@@ -120,12 +133,12 @@ func (s *subscriber) step(ctx context.Context, sidecar *rig.Sidecar, fresh bool)
 	return err == nil
 }
 
-func (s *subscriber) load(ctx context.Context, sidecar *rig.Sidecar) (err error) {
-	l := &life{subscriber: s.name, origin: s.origin, ordered: s.ordered, cursor: string(s.origin), received: map[int64]delivery{}}
+func (s *subscriber) load(ctx context.Context) (err error) {
+	l := &life{subscriber: s.name, origin: s.origin, ordered: s.ordered, cursor: string(s.origin)}
 	if s.origin == fromSnapshot {
-		err = readSnapshot(ctx, sidecar, l)
+		err = s.readSnapshot(ctx, l)
 	} else {
-		err = s.poll(ctx, sidecar, l, true)
+		err = s.poll(ctx, l, true)
 	}
 	if err == nil {
 		s.lives, s.current = append(s.lives, l), l
@@ -133,9 +146,9 @@ func (s *subscriber) load(ctx context.Context, sidecar *rig.Sidecar) (err error)
 	return err
 }
 
-func readSnapshot(ctx context.Context, sidecar *rig.Sidecar, l *life) error {
-	l.answers = []answer{{span: span{from: now()}, complete: true, fresh: true}}
-	return request(ctx, feedURL(sidecar)+"/snapshot", func(body io.Reader) error {
+func (s *subscriber) readSnapshot(ctx context.Context, l *life) error {
+	l.answers = []answer{{span: span{from: now()}, sidecar: s.at, complete: true, fresh: true}}
+	return request(ctx, feedURL(s.sidecars[s.at])+"/snapshot", func(body io.Reader) error {
 		for lines := bufio.NewReader(body); ; {
 			data, err := lines.ReadBytes('\n')
 			if err != nil {
@@ -151,7 +164,8 @@ func readSnapshot(ctx context.Context, sidecar *rig.Sidecar, l *life) error {
 			switch {
 			case line.Cursor != "":
 				// Strict order starts over: the cursor may have ids open below these rows.
-				l.cursor, l.answers[0].to, l.highest = line.Cursor, now(), 0
+				l.cursor, l.highest = line.Cursor, 0
+				l.answers[0].cursor, l.answers[0].to = line.Cursor, now()
 				return nil
 			case line.Row == nil:
 				return refusalIn(data)
@@ -161,8 +175,8 @@ func readSnapshot(ctx context.Context, sidecar *rig.Sidecar, l *life) error {
 	})
 }
 
-func (s *subscriber) poll(ctx context.Context, sidecar *rig.Sidecar, l *life, fresh bool) error {
-	address := feedURL(sidecar) + "/events?cursor=" + url.QueryEscape(l.cursor) + s.query
+func (s *subscriber) poll(ctx context.Context, l *life, fresh bool) error {
+	address := feedURL(s.sidecars[s.at]) + "/events?cursor=" + url.QueryEscape(l.cursor) + s.query
 	if !fresh {
 		address += "&wait=500ms"
 	}
@@ -171,15 +185,15 @@ func (s *subscriber) poll(ctx context.Context, sidecar *rig.Sidecar, l *life, fr
 	if err := get(ctx, address, &batch); err != nil {
 		return err
 	}
-	l.apply(batch, span{asked, now()}, fresh)
+	l.apply(batch, s.at, span{asked, now()}, fresh)
 	return nil
 }
 
-func (s *subscriber) stream(ctx context.Context, sidecar *rig.Sidecar) error {
+func (s *subscriber) stream(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	asked := now()
-	return request(ctx, feedURL(sidecar)+"/stream?cursor="+url.QueryEscape(s.current.cursor), func(body io.Reader) error {
+	return request(ctx, feedURL(s.sidecars[s.at])+"/stream?cursor="+url.QueryEscape(s.current.cursor), func(body io.Reader) error {
 		failed := false
 		for lines := bufio.NewReader(body); ; {
 			line, err := lines.ReadBytes('\n')
@@ -198,7 +212,7 @@ func (s *subscriber) stream(ctx context.Context, sidecar *rig.Sidecar) error {
 			if err := decode(data, &batch); err != nil {
 				return err
 			}
-			s.current.apply(batch, span{asked, now()}, false)
+			s.current.apply(batch, s.at, span{asked, now()}, false)
 		}
 	})
 }

@@ -119,7 +119,6 @@ var transactionEndings = []weighted[step]{
 		t.exec(ctx, "ROLLBACK")
 	}},
 	{"PREPARE TRANSACTION", 2, func(ctx context.Context, t *transaction) {
-		t.record.beginPrepare(t.id)
 		t.exec(ctx, fmt.Sprintf("PREPARE TRANSACTION '%d'", t.id))
 	}},
 	{"dropped connection", 2, func(_ context.Context, t *transaction) { _ = t.conn.PgConn().Conn().Close() }},
@@ -137,12 +136,8 @@ var transactionEndings = []weighted[step]{
 // bypass. Failures are expected: the database says later what committed.
 func (r *round) write(ctx context.Context, random *rand.Rand) {
 	for ; ctx.Err() == nil; pause(ctx, random, 100*time.Millisecond) {
-		addr := r.cluster.bypass()
-		if route := random.IntN(sidecarCount + 1); route < sidecarCount {
-			addr = r.cluster.sidecars[route].ProxyAddr
-		}
 		attempt, cancel := context.WithTimeout(ctx, txnPatience)
-		_ = withConn(attempt, addr, func(conn *pgx.Conn) (err error) {
+		_ = withConn(attempt, r.cluster.anyRoute(random), func(conn *pgx.Conn) (err error) {
 			for n := random.IntN(100); n > 0 && err == nil; n-- {
 				err = r.transact(attempt, &transaction{id: r.record.newTxn(), conn: conn, random: random, record: &r.record})
 				pause(attempt, random, 20*time.Millisecond)
@@ -194,7 +189,6 @@ func (r *round) resolvePrepared(ctx context.Context, random *rand.Rand) error {
 			} else {
 				t.commitBy(ctx, statement("COMMIT"+gid))
 			}
-			r.record.endPrepare(id)
 			err = t.err
 		}
 		return err
