@@ -127,6 +127,7 @@ func TestDeletions(t *testing.T) {
 	s.watchEvents(proxy.Table{Sink: sink})
 	direct, w := s.db.Connect(t), s.login()
 	w.sql("PREPARE remove AS DELETE FROM events")
+	equal(t, "PREPARE alone", sink.deleted.Swap(false), false)
 	for sql, want := range map[string]bool{
 		"DELETE FROM events":                                           true,
 		`DELETE FROM ONLY public."events" e`:                           true,

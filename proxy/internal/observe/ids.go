@@ -192,7 +192,7 @@ func (o *Observer) inserted(rows int64) {
 // deleted reports the tables that the current statement names for deletion.
 func (o *Observer) deleted(command []byte, rows int64) {
 	deletes := &o.run.Deletes
-	if deletes.First.Name == 0 {
+	if deletes.First.Name == 0 || o.run.Kind == sqlscan.Prepare {
 		return
 	}
 	if deletes.More != nil {
