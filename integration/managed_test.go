@@ -92,6 +92,8 @@ func TestManagedEndpointWithAMadeUpPidIsServed(t *testing.T) {
 	dsn := db.DSNAt(rig.Gateway{}.Start(t, db.Server.Addr()))
 	wantOwnSettings(t, dsn, map[string]string{"transaction_isolation": "read committed", "row_security": "off"})
 	wantWaitsAcrossSidecars(t, db, dsn)
+	db.Exec(t, `ALTER DATABASE `+db.Name+` SET default_transaction_read_only = on`)
+	administer(t, dsn, checkEventsFeed, 0, "events: ok")
 }
 
 func TestManagedProxyThatRefusesSettingsNeedsDirect(t *testing.T) {
@@ -238,5 +240,21 @@ func TestFailedLoginIsOnePlainLine(t *testing.T) {
 		if log := s.Log(); strings.Contains(log, `\n`) {
 			t.Errorf("the log has an error of several lines:\n%s", log)
 		}
+	}
+}
+
+// transaction_timeout exists from PostgreSQL 17.
+func TestManagedTimeoutsDoNotEndASnapshot(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable+`; CREATE VIEW slow AS SELECT 'slept' AS item FROM pg_sleep(1.5)`)
+	s.exec(`DO $$ DECLARE timeout text; BEGIN
+		FOR timeout IN SELECT name FROM pg_settings WHERE name IN ('statement_timeout', 'transaction_timeout') LOOP
+			EXECUTE format('ALTER DATABASE %I SET %I = 1000', current_database(), timeout);
+		END LOOP;
+	END $$`)
+	s.serve("--upstream", s.db.DSNAt(rig.Gateway{}.Start(t, s.db.Server.Addr())),
+		"--config", saveAs(t, "gapless.yaml", "feeds: [{table: events, snapshot: [slow]}]"))
+	if got := s.get("/v1/feeds/events/snapshot"); got.status != http.StatusOK || !strings.Contains(string(got.body), "slept") {
+		t.Errorf("got %d %s", got.status, got.body)
 	}
 }

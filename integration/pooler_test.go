@@ -188,20 +188,25 @@ func TestPoolerUnderLoadIsAlwaysRefused(t *testing.T) {
 	wantCleanBackends(t, pooled, 3)
 }
 
-func TestPoolerInTransactionModeRunsSetupAndPrune(t *testing.T) {
+func TestPoolerThatSharesBackendsRunsSetupAndPrune(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, eventsTable)
-	pooled := s.db.Server.DSNAt(startPgBouncer(t, s.db, "transaction", dropsSettings, "default_pool_size = 2"), poolerAlias)
-	wantCleanBackends(t, pooled, 2)
-	s.insert(10)
-	for _, through := range []string{"3", "6"} {
-		administer(t, pooled, []string{"setup", "--feed", "events"}, 0)
-		administer(t, pooled, []string{"prune", "events", "--through", through}, 0)
+	for mode, backends := range map[string]int{"transaction": 2, "statement": 1} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, eventsTable)
+			pooled := s.db.Server.DSNAt(startPgBouncer(t, s.db, mode, dropsSettings, fmt.Sprint("default_pool_size = ", backends)), poolerAlias)
+			wantCleanBackends(t, pooled, backends)
+			s.insert(10)
+			for _, through := range []string{"3", "6"} {
+				administer(t, pooled, []string{"setup", "--feed", "events"}, 0)
+				administer(t, pooled, []string{"prune", "events", "--through", through}, 0)
+			}
+			if got := s.tableIDs().String(); got != "7-10" {
+				t.Errorf("ids %s remain, want 7-10", got)
+			}
+			wantCleanBackends(t, pooled, backends)
+		})
 	}
-	if got := s.tableIDs().String(); got != "7-10" {
-		t.Errorf("ids %s remain, want 7-10", got)
-	}
-	wantCleanBackends(t, pooled, 2)
 }
 
 // wantCleanBackends looks at each backend of a pool, by holding all of them at once.
