@@ -75,7 +75,7 @@ func TestPruneCommandIgnoresAHolderAboveItsRange(t *testing.T) {
 func TestPruneCommandByAge(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Database(t)
-	db.Exec(t, `CREATE TABLE events (id serial PRIMARY KEY, due timestamptz DEFAULT '2001-01-01', at timestamp, item text);
+	db.Exec(t, `CREATE TABLE events (id serial PRIMARY KEY, due timestamptz DEFAULT '2001-01-01', at timestamptz, item text);
 		INSERT INTO events (at) SELECT now() - hours * interval '1 hour' FROM unnest('{60, NULL, 50, 30, 20, NULL, 2, 40, 0}'::int[]) hours`)
 	config := saveAs(t, "config.yaml", "feeds: [{table: events, name: news, time: at, snapshot: [stock]}]")
 
@@ -100,6 +100,7 @@ func TestPruneCommandBadInput(t *testing.T) {
 		"events --older-than 12":             "no unit",
 		"events --older-than 0d":             "--older-than",
 		"events --through 1 --batch 0":       "--batch",
+		"events --through 1 --time-zone UTC": "--older-than",
 		"--through 1":                        "name one feed",
 	} {
 		administer(t, db.DSN(), strings.Fields("prune "+args), 2, phrase)

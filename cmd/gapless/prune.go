@@ -26,11 +26,15 @@ const (
 
 type pruneRun struct {
 	feed config.Feed
+	// configured are the feeds of the settings, which need not include feed.
+	configured []config.Feed
 	// Either through or olderThan is given; olderThan is 0 if it is not.
-	through     int64
-	olderThan   time.Duration
-	batch       int
-	out, errOut io.Writer
+	through       int64
+	olderThan     time.Duration
+	timeZone      string
+	batch         int
+	force, dryRun bool
+	out, errOut   io.Writer
 }
 
 func newPruneCommand() *cobra.Command {
@@ -42,9 +46,12 @@ configured feed's name, or a table. It is safe to interrupt and to repeat.
 
 If an open transaction may still commit a lower id, prune stops before that id,
 names the transaction and exits 0. A subscriber that still needed a pruned event
-is told to reload.`,
+is told to reload.
+
+It refuses a table that looks like business data, such as one that a foreign key
+points at, unless --force is given.`,
 		Example: `  gapless prune events --upstream postgres://app@localhost/shop --older-than 12h
-  gapless prune stock --config config.yaml --through 1000000`,
+  gapless prune stock --config config.yaml --through 1000000 --dry-run`,
 		Args: oneFeed,
 	}
 	flags := cmd.Flags()
@@ -52,9 +59,13 @@ is told to reload.`,
 	through := flags.String("through", "", "delete up to and including this `id`")
 	olderThan := flags.String("older-than", "", "delete up to the first event younger than this `duration`, such as 12h or 7d")
 	timeColumn := flags.String("time", "", "the `column` that --older-than reads (default: the feed's time, or created_at and the like)")
-	batch := flags.Int("batch", defaultPruneBatch, "delete this many `rows` in each transaction")
+	var run pruneRun
+	flags.StringVar(&run.timeZone, "time-zone", "", "the `zone`, such as UTC, of a time column that is a timestamp without one")
+	flags.IntVar(&run.batch, "batch", defaultPruneBatch, "delete this many `rows` in each transaction")
+	flags.BoolVar(&run.dryRun, "dry-run", false, "count the rows, and delete none")
+	flags.BoolVar(&run.force, "force", false, "prune a table even if it looks like business data")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run := pruneRun{batch: *batch, out: cmd.OutOrStdout(), errOut: cmd.ErrOrStderr()}
+		run.out, run.errOut = cmd.OutOrStdout(), cmd.ErrOrStderr()
 		if err := run.parse(*through, *olderThan); err != nil {
 			return err
 		}
@@ -62,7 +73,8 @@ is told to reload.`,
 		if err != nil {
 			return err
 		}
-		if run.feed, err = feedNamed(cfg.Feeds, args[0]); err != nil {
+		run.configured, run.feed = cfg.Feeds, feedNamed(cfg.Feeds, args[0])
+		if err := run.refuseStateName(); err != nil {
 			return err
 		}
 		run.feed.Time = cmp.Or(*timeColumn, run.feed.Time)
@@ -77,6 +89,8 @@ func (r *pruneRun) parse(through, olderThan string) (err error) {
 		return usagef("--batch: give a number of rows from 1 to %d", maxPruneBatch)
 	case (through == "") == (olderThan == ""):
 		return usagef("give either --through ID or --older-than DURATION")
+	case through != "" && r.timeZone != "":
+		return usagef("--time-zone goes with --older-than")
 	case through != "":
 		if r.through, err = strconv.ParseInt(through, 10, 64); err != nil {
 			return usagef("--through: %s is not an id; write a whole number, such as 1000000", config.Quote(through))
@@ -99,25 +113,69 @@ func parseAge(text string) (time.Duration, error) {
 	return config.ParseDuration(text)
 }
 
-// feedNamed prefers a feed's name to its table, and takes any other text for a
-// table, unless that is known to hold a feed's state.
-func feedNamed(feeds []config.Feed, name string) (config.Feed, error) {
+// feedNamed prefers a feed's name to its table, and takes any other text for a table.
+func feedNamed(feeds []config.Feed, name string) config.Feed {
 	if i := slices.IndexFunc(feeds, func(f config.Feed) bool { return f.Name == name }); i >= 0 {
-		return feeds[i], nil
+		return feeds[i]
 	}
 	if i := slices.IndexFunc(feeds, func(f config.Feed) bool { return f.Table == name }); i >= 0 {
-		return feeds[i], nil
+		return feeds[i]
 	}
-	if i := slices.IndexFunc(feeds, func(f config.Feed) bool { return slices.Contains(f.Snapshot, name) }); i >= 0 {
-		return config.Feed{}, usagef("%s holds state, not events; did you mean the feed %s?", name, feeds[i].Name)
+	return config.Feed{Table: name, Name: name}
+}
+
+// refuseStateName catches the slip of naming a feed's state for the feed, before
+// the table is held to a premise that it need not meet.
+func (r *pruneRun) refuseStateName() error {
+	name := r.feed.Table
+	if r.force || r.dryRun || slices.ContainsFunc(r.configured, func(f config.Feed) bool { return f.Table == name }) {
+		return nil
 	}
-	return config.Feed{Table: name, Name: name}, nil
+	if i := slices.IndexFunc(r.configured, func(f config.Feed) bool { return slices.Contains(f.Snapshot, name) }); i >= 0 {
+		return usagef("%s holds state, not events; did you mean the feed %s?", name, r.configured[i].Name)
+	}
+	return nil
+}
+
+// guard refuses a table of business data. A dry run only says that it would.
+func (r *pruneRun) guard(ctx context.Context, conn *pgx.Conn, table *store.Table) error {
+	if r.force {
+		return nil
+	}
+	sign, err := r.businessSign(ctx, conn, table)
+	if err != nil || sign == "" {
+		return err
+	}
+	problem := harmless(fmt.Sprintf("%s looks like business data, not events: %s", table.Name, sign))
+	if r.dryRun {
+		fmt.Fprintf(r.errOut, "%s: %s; to prune it takes --force\n", r.feed.Name, problem)
+		return nil
+	}
+	return fmt.Errorf("%s; count with --dry-run, and add --force if its old rows really may go", problem)
+}
+
+func (r *pruneRun) businessSign(ctx context.Context, conn *pgx.Conn, table *store.Table) (string, error) {
+	// A name that cannot be resolved is another feed's trouble.
+	isTable := func(name string) bool {
+		resolved, err := store.FindTable(ctx, conn, name)
+		return err == nil && resolved == table.Name
+	}
+	knownFeed := slices.ContainsFunc(r.configured, func(f config.Feed) bool { return isTable(f.Table) })
+	if !knownFeed {
+		if i := slices.IndexFunc(r.configured, func(f config.Feed) bool { return slices.ContainsFunc(f.Snapshot, isTable) }); i >= 0 {
+			return "it is in the snapshot of the feed " + r.configured[i].Name, nil
+		}
+	}
+	return store.BusinessSign(ctx, conn, table, knownFeed)
 }
 
 func (r *pruneRun) prune(ctx context.Context, conn *pgx.Conn) error {
 	table, err := store.Inspect(ctx, conn, r.feed)
 	if err != nil {
 		return explainNoTable(err)
+	}
+	if err := r.guard(ctx, conn, table); err != nil {
+		return err
 	}
 	settled, err := store.FindSettled(ctx, conn, table)
 	if err != nil {
@@ -128,16 +186,29 @@ func (r *pruneRun) prune(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	through := min(wanted, settled.Through)
-	done, err := store.Prune(ctx, conn, table, through, r.batch, r.progress(through))
-	switch {
-	case done.Rows > 0:
-		fmt.Fprintf(r.out, "%s: deleted %s, through id %d\n", r.feed.Name, counted(done.Rows, "row"), done.Through)
-	case err == nil:
-		fmt.Fprintf(r.out, "%s: deleted 0 rows\n", r.feed.Name)
-	}
+	err = r.deleteThrough(ctx, conn, table, through)
 	if err == nil && through < wanted {
 		fmt.Fprintf(r.errOut, "%s: stopped short of id %d: a lower id may still be open, held by %s; prune again once that has ended\n",
 			r.feed.Name, wanted, describeHolders(settled.Holders))
+	}
+	return err
+}
+
+// deleteThrough reports what it has deleted even if it then fails.
+func (r *pruneRun) deleteThrough(ctx context.Context, conn *pgx.Conn, table *store.Table, through int64) (err error) {
+	var done store.Pruned
+	verb := "deleted"
+	if r.dryRun {
+		verb = "would delete"
+		done, err = store.CountPrune(ctx, conn, table, through)
+	} else {
+		done, err = store.Prune(ctx, conn, table, through, r.batch, r.progress(through))
+	}
+	switch {
+	case done.Rows > 0:
+		fmt.Fprintf(r.out, "%s: %s %s, through id %d\n", r.feed.Name, verb, counted(done.Rows, "row"), done.Through)
+	case err == nil:
+		fmt.Fprintf(r.out, "%s: %s 0 rows\n", r.feed.Name, verb)
 	}
 	return err
 }
@@ -146,14 +217,14 @@ func (r *pruneRun) lastRowWanted(ctx context.Context, conn *pgx.Conn, table *sto
 	if r.olderThan == 0 {
 		return store.LastRowThrough(ctx, conn, table, min(r.through, top))
 	}
-	column, err := store.TimeColumn(ctx, conn, table)
+	column, err := store.FindTimeColumn(ctx, conn, table)
 	if err != nil {
 		return 0, err
 	}
 	if table.Time == "" {
-		fmt.Fprintf(r.errOut, "%s: reading the time from column %s\n", r.feed.Name, column)
+		fmt.Fprintf(r.errOut, "%s: reading the time from column %s\n", r.feed.Name, harmless(column.Quoted))
 	}
-	return store.LastRowOlder(ctx, conn, table, column, r.olderThan, top)
+	return store.LastRowOlder(ctx, conn, table, store.Age{Column: column, Zone: r.timeZone, OlderThan: r.olderThan}, top)
 }
 
 // progress reports the first batch of several, and then once a second.

@@ -101,6 +101,16 @@ type Pruned struct {
 	Through int64
 }
 
+// CountPrune returns what Prune would delete.
+func CountPrune(ctx context.Context, conn *pgx.Conn, t *Table, through int64) (Pruned, error) {
+	var would Pruned
+	query := fmt.Sprintf(`SELECT count(*), coalesce(max(t.%[1]s)::int8, 0) FROM %[2]s t WHERE t.%[1]s <= $1::int8`, t.ID, t.Name)
+	if err := conn.QueryRow(ctx, query, through).Scan(&would.Rows, &would.Through); err != nil {
+		return would, fmt.Errorf("count the rows of %s: %w", t.Name, err)
+	}
+	return would, nil
+}
+
 // Prune deletes the rows up to and including through, lowest id first, each batch
 // in a transaction of its own. It calls progress after each batch.
 func Prune(ctx context.Context, conn *pgx.Conn, t *Table, through int64, batchSize int, progress func(Pruned)) (Pruned, error) {
