@@ -173,3 +173,33 @@ func TestSetupAndRemoveUnderALiveFeed(t *testing.T) {
 		f.expect(strconv.Itoa(i + 2))
 	}
 }
+
+func TestCheckSaysWhatAFeedCarries(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Database(t)
+	db.Exec(t, `CREATE TABLE events (id serial, item text)`+byItem+threeWithoutIDs+
+		`CREATE TABLE parent (id serial); CREATE TABLE child () INHERITS (parent); INSERT INTO child DEFAULT VALUES`)
+	check := strings.Fields("check --feed events")
+	if report := administer(t, db.DSN(), check, 0, "only inserts", "event table").Stdout; strings.Contains(report, "deleted") {
+		t.Fatalf("nothing was deleted, but:\n%s", report)
+	}
+	conn := db.Connect(t)
+	pgtest.Exec(t, conn, `DELETE FROM events WHERE id = 2; DELETE FROM parent`)
+	pgtest.Must(t, conn.Close(t.Context()))
+	var report string
+	rig.Eventually(t, "check to see the deletion", func() bool {
+		report = administer(t, db.DSN(), check, 0).Stdout
+		return strings.Contains(report, "warning: rows are being deleted")
+	})
+	if !strings.Contains(report, "run gapless setup") {
+		t.Fatalf("check does not advise setup:\n%s", report)
+	}
+	administer(t, db.DSN(), strings.Fields("setup --feed events"), 0)
+	if report := administer(t, db.DSN(), check, 0).Stdout; strings.Contains(report, "deleted") {
+		t.Fatalf("the advice has outlived setup:\n%s", report)
+	}
+	// Setup refuses these, so it is no advice for them.
+	if report := administer(t, db.DSN(), strings.Fields("check --feed parent --feed events_tea"), 0).Stdout; strings.Contains(report, "run gapless setup") {
+		t.Fatalf("check advises a setup that would fail:\n%s", report)
+	}
+}

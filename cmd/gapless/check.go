@@ -18,9 +18,9 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Say whether each table can be a feed, and how to fix it if not",
-		Long: `Check each feed's table, its sequence and the role's grants. It reads only the
-catalog and the highest id, and changes nothing. Exits 1 if any feed would not be
-served; warnings alone exit 0.`,
+		Long: `Check each feed's table, its sequence and the role's grants, and try the reads
+that serve makes. It changes nothing. Exits 1 if any feed would not be served;
+warnings alone exit 0.`,
 		Example: `  gapless check --upstream postgres://app@localhost/shop --feed events
   gapless check --config config.yaml`,
 		Args: noArgs,
@@ -49,6 +49,9 @@ func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io
 			fmt.Fprintf(out, "%s: not checked: %v\n", feed.Name, err)
 		}
 	}
+	if len(failed) < len(feeds) {
+		fmt.Fprintln(out, "A feed carries only inserts; to follow updates and deletes, have a trigger insert them into an event table.")
+	}
 	if len(failed) > 0 {
 		return fmt.Errorf("cannot serve %s", abridge(failed))
 	}
@@ -60,29 +63,46 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 	if err != nil {
 		return err
 	}
+	if err := store.Rehearse(ctx, conn, table); err != nil {
+		return err
+	}
 	if err := checkTopRow(ctx, conn, table); err != nil {
 		return err
 	}
-	if _, err := store.FindStateTables(ctx, conn, feed.Snapshot); err != nil {
+	if err := store.RehearseSnapshot(ctx, conn, feed.Snapshot); err != nil {
 		return err
 	}
-	lacking, err := store.MissingTriggers(ctx, conn, table)
+	setup, err := describeSetup(ctx, conn, table)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(out, "%s: ok\n  table %s, column %s, sequence %s\n", feed.Name, harmless(table.Name), harmless(table.ID), harmless(table.Sequence.Name))
-	switch {
-	case len(lacking) > 0:
-		fmt.Fprintf(out, "  warning: triggers are missing, disabled or out of date on %s; run gapless setup again\n", harmless(abridge(lacking)))
-	case table.SetupID != 0:
-		fmt.Fprintln(out, "  set up: pruning is recorded exactly")
-	default:
-		fmt.Fprintln(out, "  not set up: prune lowest id first, or run gapless setup")
-	}
+	fmt.Fprintf(out, "  %s\n", harmless(setup))
 	for _, warning := range table.Warnings {
 		fmt.Fprintf(out, "  warning: %s\n", harmless(warning))
 	}
 	return nil
+}
+
+func describeSetup(ctx context.Context, conn *pgx.Conn, table *store.Table) (string, error) {
+	switch lacking, err := store.MissingTriggers(ctx, conn, table); {
+	case err != nil:
+		return "", err
+	case len(lacking) > 0:
+		return "warning: triggers are missing, disabled or out of date on " + abridge(lacking) + "; run gapless setup again", nil
+	case table.SetupID != 0:
+		return "set up: pruning is recorded exactly", nil
+	}
+	switch need, err := store.ReadSetupNeed(ctx, conn, table); {
+	case err != nil:
+		return "", err
+	case !need.Possible:
+		return "not set up, and a partition or a table that uses INHERITS cannot be: prune lowest id first", nil
+	case need.Deletes:
+		return "warning: rows are being deleted from a table that is not set up, so subscribers can reload needlessly, " +
+			"and miss a row that is deleted right after its insert; run gapless setup", nil
+	}
+	return "not set up: prune lowest id first, or run gapless setup", nil
 }
 
 func checkTopRow(ctx context.Context, conn *pgx.Conn, table *store.Table) error {

@@ -47,6 +47,9 @@ func (f *Feed) runSession(ctx context.Context, l link) error {
 
 // newSession reads the top row. Everything below it starts out open.
 func (f *Feed) newSession(ctx context.Context, l link, table *store.Table) (*session, error) {
+	if err := store.Rehearse(ctx, l.conn, table); err != nil {
+		return nil, err
+	}
 	r, err := store.Begin(ctx, l.conn, table, l.backend)
 	if err != nil {
 		return nil, err

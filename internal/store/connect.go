@@ -197,7 +197,7 @@ func Identify(ctx context.Context, conn *pgx.Conn) (Backend, error) {
 		       ARRAY(SELECT pid FROM pg_stat_activity WHERE datname = current_database())
 		FROM pg_stat_get_activity(pg_backend_pid())`).Scan(&b.PID, &b.Started, &b.Database, &b.Neighbours)
 	if err != nil {
-		return Backend{}, fmt.Errorf("identify the backend: %w", err)
+		return Backend{}, ExplainDenied(ctx, conn, fmt.Errorf("identify the backend: %w", err))
 	}
 	b.Direct = b.PID == conn.PgConn().PID()
 	return b, nil

@@ -78,9 +78,7 @@ func (r *Reading) CheckSequence() error {
 	if r.Top == nil || r.Issued == nil || *r.Issued >= *r.Top {
 		return nil
 	}
-	t := r.table
-	return refuse(fmt.Sprintf("run ALTER SEQUENCE %s RESTART WITH %d, and let the sequence choose every id", t.Sequence.Name, *r.Top+1),
-		"%s has id %d, which sequence %s has not handed out: it was restarted, or a row was given an explicit id", t.Name, *r.Top, t.Sequence.Name)
+	return r.table.idAhead(*r.Top)
 }
 
 // Events returns the lowest rows among ids.

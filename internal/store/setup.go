@@ -61,6 +61,27 @@ func FindTable(ctx context.Context, conn *pgx.Conn, name string) (string, error)
 	return found.name, err
 }
 
+// SetupNeed says whether to advise setup for a table that lacks it.
+type SetupNeed struct {
+	// Possible is false for a partition and under INHERITS, which gapless.attach refuses.
+	Possible bool
+	// Deletes says that rows were deleted since the server's statistics began.
+	Deletes bool
+}
+
+// ReadSetupNeed reads only the catalog and the statistics.
+func ReadSetupNeed(ctx context.Context, conn *pgx.Conn, t *Table) (SetupNeed, error) {
+	var need SetupNeed
+	err := conn.QueryRow(ctx, tableTree+`
+		SELECT NOT relispartition AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE $1 IN (inhparent, inhrelid))),
+		       EXISTS (SELECT FROM tree WHERE pg_stat_get_tuples_deleted(tree.oid) > 0)
+		FROM pg_class WHERE oid = $1`, t.OID).Scan(&need.Possible, &need.Deletes)
+	if err != nil {
+		return need, ExplainDenied(ctx, conn, fmt.Errorf("read the statistics of %s: %w", t.Name, err))
+	}
+	return need, nil
+}
+
 // MissingTriggers names the relations of a table where a trigger of setup is
 // absent, disabled, or made for an id column of another name. It returns nothing
 // for a table that has none of them anywhere.

@@ -3,12 +3,10 @@ package store
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/config"
-	"github.com/gapless-feed/gapless/internal/idset"
 )
 
 // Table is a feed's table, as the catalog described it at one moment. Names are
@@ -43,56 +41,50 @@ type Table struct {
 	sql statements
 }
 
-// Relation is a table or one of its partitions. Names are not quoted.
-type Relation struct {
-	Schema, Name string
-	OID          uint32
-	// IDColumn is the attribute number of the id.
-	IDColumn int16
-}
-
-// Sequence is where a table's ids come from.
-type Sequence struct {
-	OID  uint32
-	Name string
-	// File changes whenever the sequence is restarted or altered.
-	File uint32
-	// Type is the OID of its data type: smallint, integer or bigint.
-	Type uint32
-	// Min is the lowest id that it can hand out.
-	Min int64
-	// Readable says that this role may read its position.
-	Readable bool
-	// Grant is the statement that would make it readable.
-	Grant string
-}
-
 // SameReads reports whether both tables are read with the same statements.
 func (t *Table) SameReads(other *Table) bool { return t.sql == other.sql }
 
 // Inspect finds a feed's table and checks it against the premise. The error is
-// ErrNoTable, a *Refusal, or the database's. It reads only the catalog.
+// ErrNoTable, a *RefusalError, or the database's. It reads only the catalog.
 func Inspect(ctx context.Context, conn *pgx.Conn, feed config.Feed) (*Table, error) {
+	t, err := inspect(ctx, conn, feed)
+	return t, ExplainDenied(ctx, conn, err)
+}
+
+func inspect(ctx context.Context, conn *pgx.Conn, feed config.Feed) (*Table, error) {
 	found, err := findRelation(ctx, conn, feed.Table)
 	if err != nil {
 		return nil, err
 	}
-	if err := found.check(); err != nil {
+	if err := found.check(ctx, conn); err != nil {
 		return nil, err
 	}
 	cols, err := readColumns(ctx, conn, found)
 	if err != nil {
 		return nil, err
 	}
-	id, err := cols.id(feed.ID)
+	sequence, err := findSequence(ctx, conn, found, feed.Sequence)
+	if err != nil {
+		return nil, err
+	}
+	id, err := cols.findID(ctx, conn, found, feed.ID, sequence)
 	if err != nil {
 		return nil, err
 	}
 	t := &Table{OID: found.oid, Name: found.name, ID: id.Quoted, FixedColumns: len(feed.Fingerprint) > 0, DefaultOID: id.DefaultOID}
-	if err := t.readSequence(ctx, conn, id.Sequence, found.role); err != nil {
+	options, err := t.readSequence(ctx, conn, id.Sequence, found.role)
+	if err != nil {
 		return nil, err
 	}
+	if sequence.oid != 0 && sequence.oid != id.Sequence {
+		return nil, refuse(setTo("sequence", []string{t.Sequence.Name}),
+			"column %s of %s takes its ids from %s, not from %s", t.ID, t.Name, t.Sequence.Name, sequence.name)
+	}
+	// The relations come first: to make a table logged does the same to its sequence.
 	if err := t.readRelations(ctx, conn, id); err != nil {
+		return nil, err
+	}
+	if err := t.checkSequence(options, id); err != nil {
 		return nil, err
 	}
 	t.Partitioned = found.kind == kindPartitioned || len(t.Relations) > 1
@@ -124,6 +116,7 @@ const (
 	kindTable       relationKind = "r"
 	kindPartitioned relationKind = "p"
 	kindView        relationKind = "v"
+	kindSequence    relationKind = "S"
 	kindForeign     relationKind = "f"
 )
 
@@ -147,10 +140,9 @@ func findRelation(ctx context.Context, conn querier, name string) (foundRelation
 		Scan(&f.standby, &f.role, &f.oid, &f.kind, &f.name, &f.readable, &f.hidden)
 	switch state := sqlState(err); {
 	case state == stateNoPrivilege:
-		schema := name[:max(strings.LastIndexByte(name, '.'), 0)]
-		return f, refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA %s TO the sidecar's role", schema), "the sidecar's role may not look in the schema of %s", name)
+		return f, explainClosedSchema(ctx, conn, name, err)
 	case state == stateSyntax || state == stateInvalidName || state == stateNotSupported:
-		return f, refuse(`write it as SQL would: events, app.events or "Events"`, "%q is not a table's name", name)
+		return f, refuse(`write it as SQL would: events, app.events or "Events"`, "%q is not a valid name", name)
 	case err != nil:
 		return f, fmt.Errorf("look up %s: %w", name, err)
 	case f.standby:
@@ -161,11 +153,36 @@ func findRelation(ctx context.Context, conn querier, name string) (foundRelation
 	return f, nil
 }
 
-func (f foundRelation) check() error {
-	if f.kind != kindTable && f.kind != kindPartitioned {
-		return refuse("name the table that the events are inserted into", "%s is not a table", f.name)
+// explainClosedSchema returns denied itself unless the schema in name is the cause.
+func explainClosedSchema(ctx context.Context, conn querier, name string, denied error) error {
+	var schema, role string
+	err := conn.QueryRow(ctx, `
+		SELECT quote_ident(nspname), quote_ident(current_user) FROM parse_ident($1) parts, pg_namespace
+		WHERE nspname = parts[cardinality(parts) - 1] AND NOT has_schema_privilege(oid, 'USAGE')`, name).Scan(&schema, &role)
+	if err != nil {
+		return fmt.Errorf("look up %s: %w", name, denied)
 	}
-	return f.checkAccess()
+	return refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA %s TO %s", schema, role), "role %s may not look in the schema of %s", role, name)
+}
+
+func (f foundRelation) check(ctx context.Context, conn *pgx.Conn) error {
+	if f.kind == kindTable || f.kind == kindPartitioned {
+		return f.checkAccess()
+	}
+	rows, _ := conn.Query(ctx, `
+		SELECT DISTINCT (pg_identify_object('pg_class'::regclass, c.oid, 0)).identity
+		FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
+		JOIN pg_class c ON c.oid = d.refobjid
+		WHERE r.ev_class = $1 AND c.relkind IN ('r', 'p') ORDER BY 1`, f.oid)
+	beneath, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return fmt.Errorf("look beneath %s: %w", f.name, err)
+	}
+	fix := "name the table that the events are inserted into"
+	if len(beneath) > 0 {
+		fix = setTo("table", beneath)
+	}
+	return refuse(fix, "%s is not a table", f.name)
 }
 
 func (f foundRelation) checkAccess() error {
@@ -173,75 +190,8 @@ func (f foundRelation) checkAccess() error {
 	case !f.readable:
 		return refuse(fmt.Sprintf("run GRANT SELECT ON %s TO %s", f.name, f.role), "role %s may not read %s", f.role, f.name)
 	case f.hidden:
-		return refuse(fmt.Sprintf("run ALTER ROLE %s BYPASSRLS, or use a role that the policies do not bind", f.role),
+		return refuse(fmt.Sprintf("use a role that the policies do not bind, or run ALTER ROLE %s BYPASSRLS", f.role),
 			"row-level security on %s can hide rows from role %s", f.name, f.role)
 	}
 	return nil
-}
-
-func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, role string) error {
-	s := Sequence{OID: oid}
-	var cache, step int64
-	var cycles, logged bool
-	err := conn.QueryRow(ctx, `
-		SELECT format('%I.%I', n.nspname, c.relname), c.relfilenode, s.seqtypid, s.seqmin, s.seqcache, s.seqincrement, s.seqcycle,
-		       c.relpersistence = 'p' OR (SELECT relpersistence <> 'p' FROM pg_class WHERE oid = $2),
-		       has_sequence_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
-		FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE s.seqrelid = $1`, oid, t.OID).Scan(&s.Name, &s.File, &s.Type, &s.Min, &cache, &step, &cycles, &logged, &s.Readable)
-	alter := "run ALTER SEQUENCE " + s.Name
-	switch {
-	case err != nil:
-		return fmt.Errorf("read the sequence of %s: %w", t.Name, err)
-	case step < 0:
-		return breach(alter+" INCREMENT BY 1 NO MAXVALUE, and restart it above the highest id", "sequence %s is descending", s.Name)
-	case cycles:
-		return breach(alter+" NO CYCLE", "sequence %s cycles, so it can hand out an id twice", s.Name)
-	case cache > 1:
-		return breach(alter+" CACHE 1", "sequence %s has CACHE %d, so a connection can keep a low id for a later transaction", s.Name, cache)
-	case !logged:
-		return refuse(alter+" SET LOGGED", "sequence %s is unlogged, so a crash restarts it", s.Name)
-	}
-	s.Min = max(s.Min, idset.MinID+1) // leaves room for "before the first id"
-	s.Grant = fmt.Sprintf("GRANT SELECT ON SEQUENCE %s TO %s", s.Name, role)
-	if !s.Readable {
-		t.warn("role %s may not read sequence %s, so explicit ids go unnoticed, and a restart while the table is empty makes subscribers reload; run %s",
-			role, s.Name, s.Grant)
-	}
-	t.Sequence = s
-	return nil
-}
-
-// tableTree lists the table $1 and all below it. Unlike pg_partition_tree, it takes no locks.
-const tableTree = `WITH RECURSIVE tree AS (SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)`
-
-func (t *Table) readRelations(ctx context.Context, conn *pgx.Conn, id column) error {
-	rows, _ := conn.Query(ctx, tableTree+`
-		SELECT n.nspname, c.relname, c.oid, a.attnum, format('%I.%I', n.nspname, c.relname), c.relkind::text,
-		       c.relpersistence = 'p', coalesce(`+sequenceOfColumn+`, $3), `+defaultOfColumn+`
-		FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
-		JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = $2
-		ORDER BY c.oid <> $1, c.oid`, t.OID, id.Name, id.Sequence)
-	var (
-		r          Relation
-		name       string
-		kind       relationKind
-		logged     bool
-		sequence   uint32
-		defaultOID uint32
-	)
-	_, err := pgx.ForEachRow(rows, []any{&r.Schema, &r.Name, &r.OID, &r.IDColumn, &name, &kind, &logged, &sequence, &defaultOID}, func() error {
-		switch {
-		case kind == kindForeign:
-			return refuse("detach it", "%s is a foreign table, whose rows do not commit with this server's transactions", name)
-		case !logged:
-			return refuse(fmt.Sprintf("run ALTER TABLE %s SET LOGGED", name), "%s is unlogged, so a crash empties it", name)
-		case sequence != id.Sequence:
-			return breach("make it use "+t.Sequence.Name, "%s takes its ids from a sequence of its own", name)
-		}
-		t.Relations = append(t.Relations, r)
-		t.DefaultsSum += int64(defaultOID)
-		return nil
-	})
-	return err
 }

@@ -1,4 +1,5 @@
 -- Finds a feed's id column and its sequence, whatever they are called by now.
+-- A column with no sequence of its own is known only by its name, and seq is null.
 -- The hint serves a transaction whose snapshot is older than the feed's setup.
 CREATE OR REPLACE FUNCTION gapless.find_id(root regclass, hint name, OUT id text, OUT seq regclass)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -24,7 +25,7 @@ BEGIN
         WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = root AND d.refobjsubid = a.attnum
     ) s ON true
     WHERE a.attrelid = root AND a.attnum > 0 AND NOT a.attisdropped
-      AND (s.oid IS NOT NULL OR a.attname = known_column)
+      AND (s.oid IS NOT NULL AND known_seq IS NOT NULL OR a.attname = known_column)
     ORDER BY (s.oid = known_seq) IS TRUE DESC, a.attname = known_column DESC, a.attnum
     LIMIT 1;
     -- pg_attribute may be as old as the snapshot; this is the name as of now.
@@ -102,6 +103,8 @@ BEGIN
     END IF;
     id := (gapless.find_id(root, TG_ARGV[0])).id;
     IF id IS NULL THEN
+        -- Nothing says which ids went, so everyone reloads.
+        UPDATE gapless.feeds SET generation = generation + 1 WHERE feed = root;
         RETURN NULL;
     END IF;
     EXECUTE format('SELECT pg_typeof(o.%I) FROM gapless_old o LIMIT 1', id) INTO kind;
