@@ -17,6 +17,7 @@ func TestImports(t *testing.T) {
 		"internal/idset": {module},
 		"tracker":        {"net/http", "github.com/jackc/", module + "proxy", module + "internal/store", module + "internal/feed"},
 		"proxy":          {module + "internal/feed", module + "internal/store"},
+		"internal/store": {module + "internal/config"},
 		"client/...":     append([]string{"github.com/jackc/", "github.com/spf13/", "github.com/prometheus/"}, testOnly...),
 		"cmd/gapless":    testOnly,
 	} {

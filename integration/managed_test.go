@@ -12,7 +12,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
@@ -148,7 +147,7 @@ func TestManagedServerThatHidesItsTimelineIsServed(t *testing.T) {
 			logged := func() int { return strings.Count(s.db.Server.Log(), "ERROR:  no WAL position in "+s.db.Name+".") }
 			before := logged()
 			for range 20 {
-				_, err := store.Inspect(t.Context(), conn, config.Feed{Name: "events", Table: "events", ID: "id"})
+				_, err := store.Inspect(t.Context(), conn, store.Source{Table: "events", ID: "id"})
 				pgtest.Must(t, err)
 			}
 			if got := logged() - before; before == 0 || got > 5 {

@@ -59,7 +59,7 @@ func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io
 }
 
 func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Writer) error {
-	table, err := store.Inspect(ctx, conn, feed)
+	table, err := store.Inspect(ctx, conn, feed.Source())
 	if err != nil {
 		return err
 	}

@@ -170,7 +170,7 @@ func (r *pruneRun) businessSign(ctx context.Context, conn *pgx.Conn, table *stor
 }
 
 func (r *pruneRun) prune(ctx context.Context, conn *pgx.Conn) error {
-	table, err := store.Inspect(ctx, conn, r.feed)
+	table, err := store.Inspect(ctx, conn, r.feed.Source())
 	if err != nil {
 		return explainNoTable(err)
 	}

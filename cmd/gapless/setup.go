@@ -66,7 +66,7 @@ adding a partition.`,
 func (r setupRun) install(ctx context.Context, conn *pgx.Conn, feeds []config.Feed) error {
 	targets := make([]store.SetupTarget, len(feeds))
 	for i, feed := range feeds {
-		table, err := store.Inspect(ctx, conn, feed)
+		table, err := store.Inspect(ctx, conn, feed.Source())
 		if err != nil {
 			return fmt.Errorf("feed %s: %w", feed.Name, explainNoTable(err))
 		}

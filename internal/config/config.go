@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/store"
 )
 
 // ListenOff is the value of Listen that serves feeds without a proxy.
@@ -74,6 +75,11 @@ type Feed struct {
 	Fingerprint []string
 	// Snapshot lists the tables that /snapshot streams; empty for the event table.
 	Snapshot []string
+}
+
+// Source returns the settings that say where the feed's events are.
+func (f Feed) Source() store.Source {
+	return store.Source{Table: f.Table, ID: f.ID, Sequence: f.Sequence, Key: f.Key, Time: f.Time, Fingerprint: f.Fingerprint}
 }
 
 // Default returns the settings that hold when none is given.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
@@ -46,7 +45,7 @@ func TestNoSettingChangesARowsBytes(t *testing.T) {
 				}
 			}
 			for range 5 {
-				if got := openSource(t, dsn, config.Feed{}).tail(everyID, 1).Events[0].Row; string(got) != styledRow {
+				if got := openSource(t, dsn, store.Source{}).tail(everyID, 1).Events[0].Row; string(got) != styledRow {
 					t.Fatalf("got  %s\nwant %s", got, styledRow)
 				}
 			}
@@ -65,7 +64,7 @@ func TestRecogniseKnowsAMarkMadeUnderOtherSettings(t *testing.T) {
 		}
 		return cursor.Mark{ID: 1, Hash: xxhash.Sum64String(pgtest.Value[string](t, conn, "SELECT "+rendering+"::text FROM events e")) | 1}
 	}
-	for rendering, feed := range map[string]config.Feed{"to_jsonb(e)": {}, "jsonb_build_array(at, ratio)": {Fingerprint: []string{"at", "ratio"}}} {
+	for rendering, feed := range map[string]store.Source{"to_jsonb(e)": {}, "jsonb_build_array(at, ratio)": {Fingerprint: []string{"at", "ratio"}}} {
 		s := openSource(t, db.DSN(), feed)
 		pinned := s.tail(everyID, 1).Events[0].Mark
 		openSource(t, db.DSN()+"&"+strings.Join(otherStyles, "&"), feed).reading(func(r *store.Reading) {
@@ -98,7 +97,7 @@ func TestRecogniseKnowsAMarkMadeUnderOtherSettings(t *testing.T) {
 func TestRecogniseOutlivesAFaultyRow(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", moodEvents+`INSERT INTO events (item) VALUES ('bad')`)
-	openSource(t, db.DSN(), config.Feed{}).reading(func(r *store.Reading) {
+	openSource(t, db.DSN(), store.Source{}).reading(func(r *store.Reading) {
 		now, same, err := r.Recognise(t.Context(), cursor.Mark{ID: 1, Hash: 3})
 		if err != nil || same {
 			t.Fatalf("another row: got %t, %v", same, err)

@@ -3,8 +3,6 @@ package store
 import (
 	"fmt"
 	"strings"
-
-	"github.com/gapless-feed/gapless/internal/config"
 )
 
 // rowShape holds the SQL expressions, over the alias t, that depend on a feed's
@@ -39,7 +37,7 @@ const (
 // text, whose real size only reading it would tell.
 const compressionGuess = 16
 
-func (c columns) shape(feed config.Feed) (rowShape, error) {
+func (c columns) shape(feed Source) (rowShape, error) {
 	shape := rowShape{textSize: "0::int8"}
 	for _, col := range c.all {
 		switch {

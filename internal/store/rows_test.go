@@ -11,7 +11,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
@@ -41,7 +40,7 @@ type source struct {
 	table *store.Table
 }
 
-func openSource(t *testing.T, dsn string, feed config.Feed) source {
+func openSource(t *testing.T, dsn string, feed store.Source) source {
 	t.Helper()
 	conn, err := store.ConnectReader(t.Context(), dsn)
 	pgtest.Must(t, err)
@@ -121,7 +120,7 @@ func TestNoRowStopsARead(t *testing.T) {
 			t.Parallel()
 			db := databaseWith(t, c.encoding, c.schema+fmt.Sprintf(`INSERT INTO events (item) VALUES (%s), (%s), (%[1]s);
 				CREATE VIEW newest AS SELECT * FROM events ORDER BY id DESC`, c.good, c.odd))
-			feed := config.Feed{Key: "item"}
+			feed := store.Source{Key: "item"}
 			if c.fault == store.FaultTooLarge {
 				feed.Key = "kind" // every read renders the key
 			}
@@ -190,7 +189,7 @@ func TestNoRowStopsARead(t *testing.T) {
 func TestFaultyRowsShareNoKeyAndKeepTheirFingerprint(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", moodEvents+`ALTER TABLE events ADD owner int DEFAULT 7; INSERT INTO events (item) VALUES ('good'), ('good'), ('good')`)
-	s := openSource(t, db.DSN(), config.Feed{Key: "owner", Fingerprint: []string{"id", "owner"}})
+	s := openSource(t, db.DSN(), store.Source{Key: "owner", Fingerprint: []string{"id", "owner"}})
 	before := s.tail(everyID, 10).Events
 	db.Exec(t, `UPDATE events SET item = 'bad' WHERE id > 1`)
 	keys := map[string]bool{}
@@ -207,7 +206,7 @@ func TestFaultyRowsShareNoKeyAndKeepTheirFingerprint(t *testing.T) {
 func TestAFaultyRowsFingerprintFollowsItsContents(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", moodEvents+`ALTER TABLE events ADD owner int; INSERT INTO events (item) VALUES ('bad')`)
-	s := openSource(t, db.DSN(), config.Feed{})
+	s := openSource(t, db.DSN(), store.Source{})
 	before := s.tail(everyID, 1).Events[0]
 	db.Exec(t, `UPDATE events SET owner = 1`)
 	if s.tail(everyID, 1).Events[0].Hash == before.Hash {
@@ -218,7 +217,7 @@ func TestAFaultyRowsFingerprintFollowsItsContents(t *testing.T) {
 func TestOtherFailuresAreNotBlamedOnARow(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", moodEvents+`ALTER TABLE events ADD owner int; INSERT INTO events (item) VALUES ('bad'), ('locked')`)
-	s := openSource(t, db.DSN(), config.Feed{Key: "owner"})
+	s := openSource(t, db.DSN(), store.Source{Key: "owner"})
 	read := func(limit int) error {
 		_, err := store.ReadTail(t.Context(), s.conn, s.table, store.TailQuery{IDs: everyID, Limit: limit})
 		return err
@@ -237,7 +236,7 @@ func TestManyOddRows(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", jsonEvents+`INSERT INTO events (item)
 		SELECT CASE WHEN n > 3000 THEN '"\u0000"' ELSE '1' END::json FROM generate_series(1, 8000) n`)
-	s := openSource(t, db.DSN(), config.Feed{})
+	s := openSource(t, db.DSN(), store.Source{})
 	reads := 0
 	for ids, more := everyID, true; more; reads++ {
 		tail := s.tail(ids, 2000)
@@ -265,7 +264,7 @@ func TestManyOddRows(t *testing.T) {
 func TestSlowFaultyRowsCutThePageShort(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", moodEvents+`INSERT INTO events (item) SELECT 'slow' FROM generate_series(1, 200)`)
-	tail := openSource(t, db.DSN(), config.Feed{}).tail(everyID, 2000)
+	tail := openSource(t, db.DSN(), store.Source{}).tail(everyID, 2000)
 	if n := len(tail.Events); !tail.Cut || n == 0 || n > 20 {
 		t.Errorf("got %d events, cut: %t", n, tail.Cut)
 	}
@@ -274,7 +273,7 @@ func TestSlowFaultyRowsCutThePageShort(t *testing.T) {
 func TestAFaultyRowKeepsAReadingInItsSnapshot(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", moodEvents+`INSERT INTO events (item) VALUES ('good'), ('bad')`)
-	openSource(t, db.DSN(), config.Feed{}).reading(func(r *store.Reading) {
+	openSource(t, db.DSN(), store.Source{}).reading(func(r *store.Reading) {
 		db.Exec(t, `DELETE FROM events; INSERT INTO events (item) VALUES ('good')`)
 		for range 2 {
 			page, err := r.Events(t.Context(), everyID, 10)
@@ -290,7 +289,7 @@ func TestAViewThatCannotBeReadAgainFailsItsSnapshot(t *testing.T) {
 	db := databaseWith(t, "", jsonEvents+`INSERT INTO events (item) SELECT '1' FROM generate_series(1, 50);
 		INSERT INTO events (item) VALUES ('"\u0000"');
 		CREATE VIEW shuffled AS SELECT *, random() FROM events`)
-	if _, err := openSource(t, db.DSN(), config.Feed{}).stream("shuffled"); err == nil || !strings.Contains(err.Error(), "ORDER BY") {
+	if _, err := openSource(t, db.DSN(), store.Source{}).stream("shuffled"); err == nil || !strings.Contains(err.Error(), "ORDER BY") {
 		t.Errorf("got %v, want advice", err)
 	}
 }
@@ -307,7 +306,7 @@ func TestReadsTakeTheLowestRowsAndStopEarly(t *testing.T) {
 		ids  idset.Set
 		want string
 	}{{everyID, "1-2,4-9"}, {many.Set(), "1-2,4-6,21-22,24"}, {idset.Of(2, 3).Union(idset.Above(10)), "2,11-12,14-18"}, {idset.Of(2).Union(idset.Above(13)), "2,14-20"}} {
-		s := openSource(t, db.DSN(), config.Feed{})
+		s := openSource(t, db.DSN(), store.Source{})
 		if tail := s.tail(c.ids, 8); store.IDsOf(tail.Events).String() != c.want || !tail.Cut {
 			t.Errorf("the tail has %s, want %s", store.IDsOf(tail.Events), c.want)
 		}
@@ -331,7 +330,7 @@ func TestReadsTakeTheLowestRowsAndStopEarly(t *testing.T) {
 func TestPresentDoesNotBridgeAGapAfterARepeatedID(t *testing.T) {
 	t.Parallel()
 	db := databaseWith(t, "", `CREATE TABLE events (id bigserial); INSERT INTO events VALUES (1), (1), (3)`)
-	s := openSource(t, db.DSN(), config.Feed{})
+	s := openSource(t, db.DSN(), store.Source{})
 	if ids, err := store.Present(t.Context(), s.conn, s.table, everyID, 10); err != nil || ids.String() != "1,3" {
 		t.Errorf("got %s (%v), want 1,3", ids, err)
 	}

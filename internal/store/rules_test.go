@@ -3,7 +3,6 @@ package store_test
 import (
 	"testing"
 
-	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 )
@@ -18,7 +17,7 @@ func TestOnlyAnInsteadRuleOnInsertCounts(t *testing.T) {
 		"ON INSERT TO events DO INSTEAD NOTHING": true,
 	} {
 		pgtest.Exec(t, conn, "CREATE OR REPLACE RULE r AS "+rule)
-		table, err := store.Inspect(t.Context(), conn, config.Feed{Table: "events", ID: "id"})
+		table, err := store.Inspect(t.Context(), conn, store.Source{Table: "events", ID: "id"})
 		pgtest.Must(t, err)
 		if table.HasRules != want {
 			t.Errorf("%s: HasRules is %v", rule, table.HasRules)

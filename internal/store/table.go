@@ -5,8 +5,6 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/gapless-feed/gapless/internal/config"
 )
 
 // Table is a feed's table, as the catalog described it at one moment. Names are
@@ -46,12 +44,12 @@ func (t *Table) SameReads(other *Table) bool { return t.sql == other.sql }
 
 // Inspect finds a feed's table and checks it against the premise. The error is
 // ErrNoTable, a *RefusalError, or the database's. It reads only the catalog.
-func Inspect(ctx context.Context, conn *pgx.Conn, feed config.Feed) (*Table, error) {
+func Inspect(ctx context.Context, conn *pgx.Conn, feed Source) (*Table, error) {
 	t, err := inspect(ctx, conn, feed)
 	return t, ExplainDenied(ctx, conn, err)
 }
 
-func inspect(ctx context.Context, conn *pgx.Conn, feed config.Feed) (*Table, error) {
+func inspect(ctx context.Context, conn *pgx.Conn, feed Source) (*Table, error) {
 	found, err := findRelation(ctx, conn, feed.Table)
 	if err != nil {
 		return nil, err
