@@ -115,7 +115,9 @@ func ask[T any](ctx context.Context, f *Feed, query func(context.Context) (T, er
 
 // inspect reads the catalog, and tells the proxy what to watch if that has changed.
 func (f *Feed) inspect(ctx context.Context, l link) (*store.Table, error) {
-	table, err := ask(ctx, f, func(ctx context.Context) (*store.Table, error) { return store.Inspect(ctx, l.conn, f.opts.Feed.Source()) })
+	table, err := ask(ctx, f, func(ctx context.Context) (*store.Table, error) {
+		return store.Inspect(ctx, l.conn, f.opts.Feed.Source())
+	})
 	old := f.Target()
 	next := Target{Backend: l.backend, Table: old.Table}
 	if table != nil {

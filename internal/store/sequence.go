@@ -120,7 +120,7 @@ func (t *Table) checkSequence(o sequenceOptions, id column) error {
 		return breach(unpool, "sequence %s steps by %d and column %s has no default, so the application keeps a pool of ids, "+
 			"and can commit a low one at any time", name, o.step, t.ID)
 	case o.cache > 1:
-		return refuse("run "+alter+" CACHE 1", "sequence %s has CACHE %d, so a connection can keep a low id for a later transaction", name, o.cache)
+		return breach("run "+alter+" CACHE 1", "sequence %s has CACHE %d, so a connection can keep a low id for a later transaction", name, o.cache)
 	case !o.logged:
 		return refuse("run "+alter+" SET LOGGED", "sequence %s is unlogged, so a crash restarts it", name)
 	case o.step > 1 && id.Identity != identityAlways:
