@@ -26,7 +26,10 @@ func TestPruneRefusesABusinessTable(t *testing.T) {
 			schema: users + ";" + twoOldUsers, config: "feeds: [{table: events, snapshot: [public.users]}]", sign: "snapshot of the feed events",
 		},
 		"unique email": {schema: users + ";" + twoOldUsers + `CREATE UNIQUE INDEX ON users (email)`, sign: "one row for each email"},
-		"edited rows":  {schema: users + ";" + twoOldUsers + `UPDATE users SET updated_at = now()`, sign: "updated_at"},
+		"unique email, in any case": {
+			schema: users + ";" + twoOldUsers + `ALTER TABLE users ALTER email TYPE varchar; CREATE UNIQUE INDEX ON users (lower(email))`, sign: "one row for each email",
+		},
+		"edited rows": {schema: users + ";" + twoOldUsers + `UPDATE users SET updated_at = now()`, sign: "updated_at"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -49,8 +49,10 @@ func foreignKeySign(ctx context.Context, conn *pgx.Conn, t *Table) (string, erro
 func naturalKeySign(ctx context.Context, conn *pgx.Conn, t *Table) (string, error) {
 	var name string
 	err := conn.QueryRow(ctx, `
-		SELECT attname FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
-		WHERE indrelid = $1 AND indisunique AND indnkeyatts = 1 AND attname = ANY ($2) ORDER BY attnum LIMIT 1`, t.OID, naturalKeyColumns).Scan(&name)
+		SELECT name FROM pg_index, unnest($2::text[]) name
+		WHERE indrelid = $1 AND indisunique AND indnkeyatts = 1
+		  AND pg_get_indexdef(indexrelid, 1, true) IN (name, 'lower(' || name || ')', 'lower(' || name || '::text)')
+		ORDER BY indexrelid LIMIT 1`, t.OID, naturalKeyColumns).Scan(&name)
 	return "it has one row for each " + name, err
 }
 
