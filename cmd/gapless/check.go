@@ -18,9 +18,9 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Say whether each table can be a feed, and how to fix it if not",
-		Long: `Check each feed's table, its sequence and the role's grants, and try the reads
-that serve makes. It changes nothing. Exits 1 if any feed would not be served;
-warnings alone exit 0.`,
+		Long: `Check each feed's table, its sequence and the role's grants, and try each kind of
+statement that serve runs. It changes nothing. Exits 1 if serve could not run
+one of them for any feed; warnings alone exit 0.`,
 		Example: `  gapless check --upstream postgres://app@localhost/shop --feed events
   gapless check --config config.yaml`,
 		Args: noArgs,
@@ -69,7 +69,10 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 	if err := checkTopRow(ctx, conn, table); err != nil {
 		return err
 	}
-	if err := store.RehearseSnapshot(ctx, conn, feed.Snapshot); err != nil {
+	if err := store.RehearseSnapshot(ctx, conn, table, feed.Snapshot); err != nil {
+		return err
+	}
+	if err := store.RehearseOnDemand(ctx, conn, table); err != nil {
 		return err
 	}
 	setup, err := describeSetup(ctx, conn, table)

@@ -48,19 +48,42 @@ func rehearse(ctx context.Context, conn *pgx.Conn, t *Table) error {
 	return err
 }
 
-// RehearseSnapshot is Rehearse for the tables that /snapshot streams. It reads no row.
-func RehearseSnapshot(ctx context.Context, conn *pgx.Conn, names []string) error {
-	tables, err := FindStateTables(ctx, conn, names)
-	for _, table := range tables {
-		if _, err = conn.Exec(ctx, "SELECT to_jsonb(t.*) FROM "+table.quoted+" t LIMIT 0"); err != nil {
-			err = fmt.Errorf("read %s: %w", table.Name, err)
-			break
-		}
+// RehearseOnDemand tries what serve does only when it is needed, and so does not
+// hold a feed back for: to talk to other sidecars, to get past a row that to_jsonb
+// refuses, and to store a reload. Nothing is sent or changed.
+func RehearseOnDemand(ctx context.Context, conn *pgx.Conn, t *Table) error {
+	statements := `SELECT pg_catalog.pg_notify('` + PeerChannel + `', '') LIMIT 0; DO 'BEGIN END'`
+	if t.SetupID != 0 {
+		statements += `; SELECT gapless.new_generation(0, 0) LIMIT 0`
 	}
+	_, err := conn.Exec(ctx, statements)
 	return ExplainDenied(ctx, conn, err)
 }
 
-// ExplainDenied turns "permission denied" for a function or view of PostgreSQL's own,
+// RehearseSnapshot locks and opens the tables that /snapshot streams, as it does. It reads no row.
+func RehearseSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, names []string) error {
+	return ExplainDenied(ctx, conn, rehearseSnapshot(ctx, conn, t, names))
+}
+
+func rehearseSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, names []string) error {
+	tables, err := FindStateTables(ctx, conn, names)
+	if err != nil {
+		return err
+	}
+	r, err := Begin(ctx, conn, t, Backend{}, tables...)
+	if err != nil {
+		return fmt.Errorf("try the feed's snapshot: %w", err)
+	}
+	defer r.Close(ctx)
+	for _, table := range tables {
+		if _, err := r.tx.Exec(ctx, "SELECT "+rowAsJSONB+" FROM "+table.quoted+" t LIMIT 0"); err != nil {
+			return fmt.Errorf("read %s for the feed's snapshot: %w", table.Name, err)
+		}
+	}
+	return nil
+}
+
+// ExplainDenied turns "permission denied" for a function, view or language of PostgreSQL's own,
 // or of the gapless schema, into a *RefusalError with the grant. It returns any
 // other error as it is. conn must not be in a failed transaction.
 func ExplainDenied(ctx context.Context, conn *pgx.Conn, err error) error {
@@ -72,12 +95,15 @@ func ExplainDenied(ctx context.Context, conn *pgx.Conn, err error) error {
 	var role, name, grants string
 	lookup := conn.QueryRow(ctx, `
 		SELECT quote_ident(current_user), name, string_agg(format('GRANT %s TO %I', what, current_user), '; ' ORDER BY what)
-		FROM (
+		FROM regexp_split_to_table($1, '[^a-z0-9_]+') word, LATERAL (
 			SELECT proname, pronamespace, 'EXECUTE ON FUNCTION ' || oid::regprocedure FROM pg_proc
-			WHERE proname = ANY (regexp_split_to_array($1, '[^a-z0-9_]+')::name[]) AND NOT has_function_privilege(oid, 'EXECUTE')
+			WHERE proname = word::name AND NOT has_function_privilege(oid, 'EXECUTE')
 			UNION ALL
 			SELECT relname, relnamespace, 'SELECT ON ' || oid::regclass FROM pg_class
-			WHERE relname = ANY (regexp_split_to_array($1, '[^a-z0-9_]+')::name[]) AND NOT has_table_privilege(oid, 'SELECT')
+			WHERE relname = word::name AND NOT has_table_privilege(oid, 'SELECT')
+			UNION ALL
+			SELECT lanname, 'pg_catalog'::regnamespace, 'USAGE ON LANGUAGE ' || quote_ident(lanname) FROM pg_language
+			WHERE lanname = word::name AND NOT has_language_privilege(oid, 'USAGE')
 		) objects (name, schema, what)
 		WHERE schema::regnamespace::text IN ('pg_catalog', 'gapless') GROUP BY name`, denied.Message).Scan(&role, &name, &grants)
 	if lookup != nil {
