@@ -36,6 +36,11 @@ var sentinels = map[api.Code]error{
 	api.CodeWaitTimeout:      ErrWaitTimeout,
 }
 
+// ErrReload is for [Handler.Apply] to return, wrapped or not, when it meets an event
+// that it will never be able to use. The subscription stops serving and loads again.
+// If the handler has no loader, Run returns the error.
+var ErrReload = errors.New("the state must be loaded again")
+
 // Error is an HTTP error answer.
 type Error struct {
 	// StatusCode is the HTTP status.

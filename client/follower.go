@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/backoff"
 )
 
 const (
@@ -40,6 +40,8 @@ type follower struct {
 
 	// These count steps in a row.
 	setbacks, refusals, silences int
+	// retry is reset whenever setbacks is.
+	retry backoff.Backoff
 }
 
 // handlerError keeps a handler's failure from being taken for a sidecar's, even
@@ -52,6 +54,7 @@ func newFollower(s *Subscription) *follower {
 		logger:       s.client.logger.With("feed", s.feed),
 		member:       newMember(s.client, s.feed, s.options.Name),
 		from:         s.options.From.text,
+		retry:        backoff.Backoff{First: firstPause, Longest: maxPause},
 	}
 	switch {
 	case f.from != "" || s.handler.loads():
@@ -154,6 +157,7 @@ func (f *follower) follow(ctx context.Context) error {
 		f.pause(ctx) // refused a lease with nothing to catch up on: do not spin
 	} else {
 		f.setbacks = 0
+		f.retry.Reset()
 	}
 	return nil
 }
@@ -202,8 +206,11 @@ func (f *follower) renew(sent time.Time, lease time.Duration) *permit {
 func (f *follower) recoverFrom(ctx context.Context, err error) error {
 	f.atTail = false
 	if own, ok := errors.AsType[handlerError](err); ok {
-		f.ack = "" // renewing a lease that it cannot honour would hold writers up
 		f.failed(own.error)
+		if errors.Is(own.error, ErrReload) {
+			return f.prepareReload(ctx, own.error)
+		}
+		f.ack = "" // renewing a lease that it cannot honour would hold writers up
 		f.logger.Warn("the handler failed; retrying", "error", own.error)
 		f.pause(ctx)
 		return nil
@@ -246,18 +253,9 @@ func (f *follower) failOver(ctx context.Context, err error) error {
 	return nil
 }
 
-// pause backs off, with jitter. There is no pause until each sidecar has had a turn.
+// pause backs off after each round in which every sidecar has had a turn.
 func (f *follower) pause(ctx context.Context) {
-	f.setbacks++
-	if rounds := f.setbacks / len(f.client.sidecars); rounds > 0 {
-		limit := min(firstPause<<min(rounds-1, 16), maxPause)
-		sleep(ctx, limit/2+rand.N(limit/2)) //nolint:gosec // jitter
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+	if f.setbacks++; f.setbacks%len(f.client.sidecars) == 0 {
+		f.retry.Wait(ctx)
 	}
 }

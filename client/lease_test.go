@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -129,6 +130,40 @@ func TestReloadStopsServingThenLeavesThenRejoinsAsAnotherInstance(t *testing.T) 
 			}
 		})
 	}
+}
+
+func askToReloadAt2(_ context.Context, b Batch) error {
+	if b.Cursor == at(2) {
+		return fmt.Errorf("event 2: %w", ErrReload)
+	}
+	return nil
+}
+
+func TestAHandlerThatAsksToReloadStopsServingThenLoads(t *testing.T) {
+	play(t, "http://a", func(t *testing.T, s *script) {
+		s.join(Handler{Load: loadNothing, Apply: askToReloadAt2}, Options{})
+		s.expect("a from 1 as web poll").batch(2, false, lease)
+		leave := s.expect("a DELETE subscribers/web")
+		s.wantFresh(false)
+		leave.reply(http.StatusNoContent, "")
+		s.expect("a from now").batch(7, false, 0)
+		s.expect("a from 7")
+		if status := s.sub.Status(); status.Reloads != 1 {
+			t.Errorf("status %+v, want one reload", status)
+		}
+	})
+}
+
+func TestAHandlerThatAsksToReloadAndCannotEndsRun(t *testing.T) {
+	play(t, "http://a", func(t *testing.T, s *script) {
+		s.join(Handler{Apply: askToReloadAt2}, Options{})
+		s.expect("a from 1 as web poll").batch(2, false, lease)
+		s.expect("a DELETE subscribers/web").reply(http.StatusNoContent, "")
+		if err := <-s.ran; !errors.Is(err, ErrReload) {
+			t.Errorf("got %v, want ErrReload", err)
+		}
+		s.wantFresh(false)
+	})
 }
 
 func TestAVerdictThatCannotBeMendedStopsServingAndLeaves(t *testing.T) {

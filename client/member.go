@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/gapless-feed/gapless/internal/backoff"
 )
 
 const (
@@ -60,7 +62,7 @@ func (m *member) leave(ctx context.Context) []error {
 			defer cancel()
 			if outcomes[i] = at.leave(ctx, m.name, instance); outcomes[i] == nil && stray > 0 {
 				// It may have overtaken the abandoned request, which then joins again.
-				sleep(ctx, stray)
+				backoff.Sleep(ctx, stray)
 				outcomes[i] = at.leave(ctx, m.name, instance)
 			}
 		})

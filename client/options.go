@@ -12,7 +12,7 @@ import (
 // Handler keeps the caller's state. Its functions are called one at a time, on
 // the goroutine of [Subscription.Run]. When one returns an error, the cursor
 // stays where it was and the step is tried again after a pause; to give up
-// instead, cancel Run's context.
+// instead, cancel Run's context, and to load again, return [ErrReload].
 //
 // Set Load or LoadSnapshot, not both. Either must replace the whole state: it
 // runs at the start, and again whenever events that the subscription needs are

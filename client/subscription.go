@@ -59,7 +59,7 @@ type Status struct {
 	Sidecar string
 	// CaughtUpAt is when it last asked for a batch that left nothing more to apply.
 	CaughtUpAt time.Time
-	// Reloads counts the times that it was told to reload.
+	// Reloads counts the times that a sidecar or the handler told it to reload.
 	Reloads int
 	// Err is the failure that it is retrying or has stopped for, if any.
 	Err error
@@ -84,8 +84,8 @@ func (c *Client) Subscribe(feed string, handler Handler, options Options) (*Subs
 // Run loads and follows the feed. It retries for ever what time can mend: a
 // handler's error, or a sidecar or database that is down. It returns nil after
 // Close, the context's cause once that is done, and an error for what it cannot
-// mend: [ErrCursorAhead], [ErrSnapshotRequired] with no loader, or a request that
-// every sidecar refuses, as for a wrong token or feed. Call it once.
+// mend: [ErrCursorAhead], [ErrSnapshotRequired] or [ErrReload] with no loader, or a
+// request that every sidecar refuses, as for a wrong token or feed. Call it once.
 func (s *Subscription) Run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

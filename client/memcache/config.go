@@ -18,6 +18,9 @@ import (
 //
 // Functions that query must read the primary database, on connections that have
 // gapless.wait off.
+//
+// No function is given an event or a row that has an Error. For such an event, and
+// for one that fails five times, the cache loads again. While it cannot, reads fail.
 type Config[K comparable, V any] struct {
 	// Key returns a row's key.
 	Key func(V) K
@@ -27,7 +30,8 @@ type Config[K comparable, V any] struct {
 	// Load returns every row, from one statement or one snapshot.
 	Load func(ctx context.Context) ([]V, error)
 
-	// Changed returns the key that an event is about. See [Column].
+	// Changed returns the key that an event is about. See [Column]. If it fails, any
+	// key may have changed, so the cache calls Load.
 	Changed func(client.Event) (K, error)
 	// Fetch reads the rows that changed.
 	//

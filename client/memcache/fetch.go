@@ -31,39 +31,50 @@ var errLoadInstead = errors.New("too much has changed to fetch")
 // keySet is a bounded set of keys. The zero value is empty.
 type keySet[K comparable] struct {
 	keys map[K]bool
-	// overflowed says that keys were dropped, so any key may be in the set.
-	overflowed bool
+	// anyKey says that there were too many keys to list, or that an event named none.
+	anyKey bool
 }
 
 // note adds the events' keys to the set.
-func (c *Cache[K, V]) note(set *keySet[K], events []client.Event) error {
+func (c *Cache[K, V]) note(set *keySet[K], events []client.Event) {
 	for _, event := range events {
-		if set.overflowed {
+		if set.anyKey {
 			break
 		}
-		key, err := c.config.Changed(event)
+		key, err := c.keyOf(event)
 		if err != nil {
-			return fmt.Errorf("event %d: %w", event.ID, err)
+			c.keyless.Do(func() {
+				c.client.Logger().Warn("an event names no key, so the cache loads the whole table, as it will for every such event",
+					"feed", c.feed, "event", event.ID, "error", err)
+			})
+			*set = keySet[K]{anyKey: true}
+			break
 		}
 		if set.keys == nil {
 			set.keys = map[K]bool{}
 		}
 		if set.keys[key] = true; len(set.keys) > c.draft.size+spareKeys {
-			*set = keySet[K]{overflowed: true}
+			*set = keySet[K]{anyKey: true}
 		}
 	}
-	return nil
+}
+
+func (c *Cache[K, V]) keyOf(event client.Event) (key K, err error) {
+	if event.Error != "" {
+		return key, errors.New(event.Error)
+	}
+	return c.config.Changed(event)
 }
 
 // applyKeys fetches only at the end of a run of batches, so that a key is
 // fetched once however often it changed, and a slow Fetch still catches up.
 func (c *Cache[K, V]) applyKeys(ctx context.Context, batch client.Batch) error {
-	if err := c.note(&c.changed, batch.Events); err != nil || batch.More {
-		return err
+	if c.note(&c.changed, batch.Events); batch.More {
+		return nil
 	}
 	next, err := c.draft, error(nil)
 	switch {
-	case c.changed.overflowed:
+	case c.changed.anyKey:
 		err = errLoadInstead
 	case len(c.changed.keys) == 0:
 	case c.config.InSnapshot != nil:
@@ -72,7 +83,10 @@ func (c *Cache[K, V]) applyKeys(ctx context.Context, batch client.Batch) error {
 		next, err = c.fetchUntilSettled(ctx, batch.Cursor)
 	}
 	if errors.Is(err, errLoadInstead) {
-		return c.load(ctx)
+		if err := c.load(ctx); err != nil {
+			return fmt.Errorf("load: %w: %w", err, client.ErrReload)
+		}
+		return nil
 	}
 	if err == nil {
 		c.draft, c.changed = next, keySet[K]{}
@@ -138,10 +152,7 @@ func (c *Cache[K, V]) changedSince(ctx context.Context, cursor client.Cursor) (m
 	var later keySet[K]
 	for {
 		batch, err := c.client.Read(ctx, c.feed, cursor)
-		if err == nil {
-			err = c.note(&later, batch.Events)
-		}
-		if later.overflowed {
+		if c.note(&later, batch.Events); later.anyKey {
 			err = errLoadInstead
 		}
 		if cursor = batch.Cursor; err != nil || !batch.More {

@@ -17,6 +17,10 @@ import (
 	"github.com/gapless-feed/gapless/client"
 )
 
+// maxFailures is how often following may fail before the cache stops serving the
+// rows that it knows to be old, and loads again. The retries take about 0.3 s.
+const maxFailures = 5
+
 // Cache holds rows of type V by keys of type K. Start it with Run, and wait for
 // it with Sync; those and Close are its subscription's. It is safe for
 // concurrent use.
@@ -40,6 +44,10 @@ type Cache[K comparable, V any] struct {
 	loadTime time.Duration
 	// overtaken logs, once, that Fetch had to give way to Load.
 	overtaken sync.Once
+	// keyless logs, once, that an event named no key.
+	keyless sync.Once
+	// failures counts the batches that failed since draft was last loaded or made visible.
+	failures int
 }
 
 // New prepares a cache that follows the feed. Nothing happens until Run.
@@ -94,10 +102,13 @@ func (c *Cache[K, V]) load(ctx context.Context) error {
 func (c *Cache[K, V]) loadSnapshot(_ context.Context, rows iter.Seq2[client.Row, error]) error {
 	return c.replaceDraft(func(tx *Tx[K, V]) error {
 		for row, err := range rows {
-			if err == nil {
-				err = c.config.LoadRow(tx, row)
-			}
 			if err != nil {
+				return err
+			}
+			if row.Error != "" {
+				return fmt.Errorf("a row of %s: %s; change or delete that row", row.Table, row.Error)
+			}
+			if err := c.config.LoadRow(tx, row); err != nil {
 				return err
 			}
 		}
@@ -108,7 +119,7 @@ func (c *Cache[K, V]) loadSnapshot(_ context.Context, rows iter.Seq2[client.Row,
 func (c *Cache[K, V]) replaceDraft(fill func(*Tx[K, V]) error) error {
 	loaded, err := c.schema.emptyTable().with(fill)
 	if err == nil {
-		c.draft, c.changed = loaded, keySet[K]{}
+		c.draft, c.changed, c.failures = loaded, keySet[K]{}, 0
 	}
 	return err
 }
@@ -119,15 +130,25 @@ func (c *Cache[K, V]) apply(ctx context.Context, batch client.Batch) (err error)
 	} else {
 		err = c.applyKeys(ctx, batch)
 	}
-	if err == nil && !batch.More {
-		c.visible.Store(c.draft)
+	if err != nil {
+		if c.failures++; c.failures >= maxFailures {
+			return fmt.Errorf("%w; after %d failures, %w", err, c.failures, client.ErrReload)
+		}
+		return err
 	}
-	return err
+	if !batch.More {
+		c.visible.Store(c.draft)
+		c.failures = 0
+	}
+	return nil
 }
 
 func (c *Cache[K, V]) applyRows(events []client.Event) (err error) {
 	c.draft, err = c.draft.with(func(tx *Tx[K, V]) error {
 		for _, event := range events {
+			if event.Error != "" {
+				return fmt.Errorf("event %d: %s: %w", event.ID, event.Error, client.ErrReload)
+			}
 			if err := c.config.Apply(tx, event); err != nil {
 				return fmt.Errorf("event %d: %w", event.ID, err)
 			}
