@@ -29,7 +29,8 @@ class Change(TypedDict):
 
 class Event(TypedDict):
     id: int
-    row: Change
+    # None, beside an "error", if the row cannot be given as JSON.
+    row: Change | None
 
 
 class Batch(TypedDict):
@@ -68,6 +69,8 @@ class Board:
                     break
                 if line["table"] != "stock":
                     sys.exit("give the feed `snapshot: [stock]`")
+                if "error" in line:
+                    sys.exit(f"a row of stock: {line['error']}")
                 totals[line["row"]["item"]] = line["row"]["total"]
         raise ConnectionError("the snapshot ended early")
 
@@ -78,6 +81,9 @@ class Board:
             with self.open("/events", json.dumps(ask).encode()) as response:
                 batch: Batch = json.load(response)
             for event in batch["events"]:
+                if event["row"] is None:
+                    self.cursor = None
+                    raise ValueError(f"event {event['id']} has no row")
                 self.totals[event["row"]["item"]] += event["row"]["change"]
             self.cursor = batch["cursor"]
             if not batch["more"]:

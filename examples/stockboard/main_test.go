@@ -198,4 +198,8 @@ func TestThePythonBoard(t *testing.T) {
 	if got := strings.Count(python.Stderr(), "reloading"); got != 1 {
 		t.Errorf("it reloaded %d times:\n%s", got, python.Stderr())
 	}
+
+	pgtest.Exec(t, conn, "ALTER TABLE stock_events ADD note json, ALTER note SET DEFAULT (repeat('[', 9995) || repeat(']', 9995))::json")
+	pgtest.Exec(t, conn, recordChange, "jam", 3)
+	wantShown("after an event that has an error")
 }
