@@ -82,6 +82,18 @@ func TestOpenAPI(t *testing.T) {
 	c.expectAllSeen()
 }
 
+func TestOpenAPIDescribesARowWithAnError(t *testing.T) {
+	t.Parallel()
+	w := watched{newSite(t, `CREATE TABLE events (id bigserial PRIMARY KEY, item json);
+		INSERT INTO events (item) VALUES (`+tooDeepJSON+`)`).serve()}
+	c := newSpecChecker(t, w.get("/openapi.yaml").body)
+	for _, path := range []string{"/events?cursor=oldest", "/stream?cursor=oldest", "/rows?ids=1", "/snapshot"} {
+		if body := c.expect("", w.newRequest(http.MethodGet, watchedFeed+path, "")); !strings.Contains(string(body), `"row":null,"error":"`) {
+			t.Errorf("%s: got %.200s", path, body)
+		}
+	}
+}
+
 func specRefusals(c *specChecker, w watched, now string) {
 	c.expectEach(w, api.CodeBadCursor, watchedFeed, cursorCalls("damaged")...)
 	c.expectEach(w, api.CodeBadRequest, watchedFeed,

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -113,7 +114,12 @@ func (t *tail) print(events []client.Event) error {
 	}
 	lines := bufio.NewWriterSize(t.out, tailBufferBytes)
 	for _, event := range events {
-		line := fmt.Appendf(lines.AvailableBuffer(), "{\"id\":%d,\"row\":%s}\n", event.ID, event.Row)
+		line := fmt.Appendf(lines.AvailableBuffer(), `{"id":%d,"row":%s`, event.ID, event.Row)
+		if event.Error != "" {
+			quoted, _ := json.Marshal(event.Error) //nolint:errchkjson // a string always encodes
+			line = fmt.Appendf(line, `,"error":%s`, quoted)
+		}
+		line = append(line, "}\n"...)
 		if len(line) > lines.Available() {
 			_ = lines.Flush() // so that each write is whole lines; an error stays for the last Flush
 		}
