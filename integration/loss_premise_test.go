@@ -77,8 +77,8 @@ func TestDefaultMovesToAnotherSequence(t *testing.T) {
 		if f.expectOrReload("7") {
 			f = s.follow(api.CursorNow)
 		}
-		s.awaitFences()
-		f.expect("")
+		before := s.reads("locks")
+		rig.Eventually(t, "the locks were listed again", func() bool { f.expect(""); return s.reads("locks") >= before+3 })
 		end("COMMIT")
 		f.expect("6")
 	})

@@ -297,7 +297,7 @@ func (f *follower) expect(want string) {
 
 func (f *follower) expectReload(reason api.Reason) {
 	f.site.t.Helper()
-	if refusal := f.site.refusal(f.site.events(f.cursor), api.CodeSnapshotRequired); refusal.Reason != reason {
+	if refusal := f.site.refusal(f.site.events(f.cursor, f.parameters...), api.CodeSnapshotRequired); refusal.Reason != reason {
 		f.site.t.Fatalf("reload for %q (%s), want %q", refusal.Reason, refusal.Message, reason)
 	}
 }
