@@ -47,12 +47,25 @@ func newFence() fence {
 	return fence{listed: nothing, passed: nothing}
 }
 
-// Fence takes in the holders of the sequence's lock. They must have been listed
-// after every read that the tracker has been told of.
-func (t *Tracker) Fence(holders []Holder, now time.Time) {
-	f := &t.fence
-	known := bound{t.last, t.issued}
-	passed, current := known, make(map[string]holding, len(holders))
+// PendingFence is how far the ids had come before the locks were listed. The list
+// says nothing of ids that the tracker learns of afterwards.
+type PendingFence struct {
+	// fence is nil once the list has been applied.
+	fence *fence
+	known bound
+}
+
+// BeginFence must be called before the locks are listed.
+func (t *Tracker) BeginFence() *PendingFence {
+	return &PendingFence{fence: &t.fence, known: bound{t.last, t.issued}}
+}
+
+// Apply takes in the holders of the sequence's lock, once. Lists must be applied in
+// the order that they were read.
+func (p *PendingFence) Apply(holders []Holder, now time.Time) {
+	f := p.fence
+	p.fence = nil
+	passed, current := p.known, make(map[string]holding, len(holders))
 	for _, holder := range holders {
 		h, seen := f.holders[holder.Name]
 		if !seen {
@@ -65,5 +78,9 @@ func (t *Tracker) Fence(holders []Holder, now time.Time) {
 		current[holder.Name] = h
 		passed = passed.min(h.above)
 	}
-	f.holders, f.listed, f.passed = current, known, passed
+	f.holders, f.listed, f.passed = current, p.known, passed
 }
+
+// Fence is BeginFence and its Apply, for a caller who knows that the holders were
+// listed after every read that the tracker has been told of.
+func (t *Tracker) Fence(holders []Holder, now time.Time) { t.BeginFence().Apply(holders, now) }

@@ -81,46 +81,6 @@ func (t *Tracker) OpenSince() (time.Time, bool) {
 	return t.gaps[0].opened, true
 }
 
-// Read is the result of one snapshot. The snapshot must have been taken after
-// everything that the tracker has been told.
-type Read struct {
-	// Scanned is the ids that were looked for.
-	Scanned idset.Set
-	// Committed is those of them that were found.
-	Committed idset.Set
-	// Issued is the highest id known to have been handed out.
-	Issued int64
-	At     time.Time
-}
-
-// Deaths is the ids that one read proved dead, by proof.
-type Deaths struct {
-	Witness, Fence idset.Set
-}
-
-// Apply takes in a read, and returns the ids that it proved dead.
-func (t *Tracker) Apply(read Read) Deaths {
-	t.open = t.open.Minus(read.Committed)
-	if !read.Committed.Empty() && read.Committed.Max() > t.last {
-		top := read.Committed.Max()
-		t.addGap(idset.Between(t.last+1, top).Minus(read.Committed), read.At)
-		t.last = top
-	}
-	t.issued = max(t.issued, t.last, read.Issued)
-
-	absent := t.open.Intersect(read.Scanned)
-	deaths := Deaths{Witness: absent.Intersect(t.witness.ended)}
-	deaths.Fence = absent.Through(t.fence.passed.last).Minus(deaths.Witness)
-	t.open = t.open.Minus(deaths.Witness).Minus(deaths.Fence)
-	if idset.Above(t.last).Minus(read.Scanned).Empty() {
-		t.clear = max(t.clear, t.fence.passed.issued)
-	}
-
-	t.witness.ended = t.witness.ended.Intersect(t.Needs())
-	t.dropClosedGaps()
-	return deaths
-}
-
 // SettleUnread settles every open id without reading it, if a fence has passed
 // them all, and reports whether it did. It is for the start, when no subscriber
 // is owed those rows and only the table needs to know which of them exist.

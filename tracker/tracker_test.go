@@ -48,3 +48,28 @@ func TestTransactionsMergeWhatTheProxyAndTheLocksShow(t *testing.T) {
 		t.Errorf("after its end: %+v, naming %s", list, named)
 	}
 }
+
+func TestWhatIsLearntAfterAReadBeganDoesNotCountForIt(t *testing.T) {
+	session := &Session{PID: 11, Database: "own"}
+	tracker := New(1, 0, 0, time.Time{})
+	see(tracker, time.Time{}, 3)
+	read := tracker.BeginRead()
+	tracker.Observe([]Observation{
+		{Kind: Returned, Txn: 1, Session: session, IDs: idset.Range{Lo: 1, Hi: 1}},
+		{Kind: Ended, Txn: 1, Session: session, Outcome: RolledBack},
+	}, func(*Session) bool { return true }, time.Time{})
+	tracker.Fence(nil, time.Time{})
+	if deaths := read.Apply(Read{Scanned: tracker.Needs()}); tracker.Open().String() != "1-2" {
+		t.Fatalf("%+v died by a snapshot that may be older than their end", deaths)
+	}
+	if next := tracker.BeginRead(); next.RolledBack.String() != "1" || !next.Committed.Empty() {
+		t.Errorf("the next read knows %+v", next)
+	}
+
+	fence := tracker.BeginFence()
+	see(tracker, time.Time{}, 5)
+	fence.Apply(nil, time.Time{})
+	if see(tracker, time.Time{}); tracker.Open().String() != "4" {
+		t.Errorf("%q is open after a list of locks that may be older than id 4", tracker.Open())
+	}
+}

@@ -18,6 +18,12 @@ type witness struct {
 	running *memdb.MemDB
 	// ended is the ids whose transactions are over, and that no read has settled.
 	ended idset.Set
+	// committed and rolledBack are those of them whose outcome the proxy saw.
+	committed, rolledBack idset.Set
+}
+
+func (w *witness) keepOnly(ids idset.Set) {
+	w.ended, w.committed, w.rolledBack = w.ended.Intersect(ids), w.committed.Intersect(ids), w.rolledBack.Intersect(ids)
 }
 
 // proxiedTxn is a running transaction. One that is in the database is immutable.
@@ -51,6 +57,7 @@ type draft struct {
 	proxiedTxn
 	stored                  bool
 	end                     Kind
+	outcome                 Outcome
 	newReturned, newNoticed idset.Builder
 }
 
@@ -65,7 +72,8 @@ func (t *Tracker) Observe(batch []Observation, trusted func(*Session) bool, now 
 	defer db.Commit()
 
 	// Most transactions begin and end within a batch, and never reach the database.
-	var named, proven idset.Builder
+	var named idset.Builder
+	var proven [RolledBack + 1]idset.Builder
 	for _, d := range gather(db, batch, now) {
 		switch {
 		case d.end == 0:
@@ -79,11 +87,14 @@ func (t *Tracker) Observe(batch []Observation, trusted func(*Session) bool, now 
 			named.AddSet(d.returned)
 			named.AddSet(d.noticed)
 			if trusted(d.session) {
-				proven.AddSet(d.returned)
+				proven[d.outcome].AddSet(d.returned)
 			}
 		}
 	}
-	t.witness.ended = t.witness.ended.Union(proven.Set()).Newest(maxWitnessedRanges)
+	w, committed, rolledBack := &t.witness, proven[Committed].Set(), proven[RolledBack].Set()
+	w.ended = w.ended.Union(proven[OutcomeUnknown].Set()).Union(committed).Union(rolledBack).Newest(maxWitnessedRanges)
+	w.committed = w.committed.Union(committed).Newest(maxWitnessedRanges)
+	w.rolledBack = w.rolledBack.Union(rolledBack).Newest(maxWitnessedRanges)
 	return named.Set()
 }
 
@@ -110,7 +121,7 @@ func gather(db *memdb.Txn, batch []Observation, now time.Time) []draft {
 		case Counted:
 			d.rows += o.Rows
 		case Ended, Abandoned:
-			d.end = o.Kind
+			d.end, d.outcome = o.Kind, o.Outcome
 		}
 	}
 	for i := range drafts {

@@ -14,14 +14,14 @@ import (
 // timeoutFence does what a feed without the proof does: it waits a while for a
 // missing id, and then takes it for dead.
 const timeoutFence = `
-func (t *Tracker) Fence(holders []Holder, now time.Time) {
+func (p *PendingFence) Apply(holders []Holder, now time.Time) {
 	var recent []Holder
 	for _, holder := range holders {
-		if h, seen := t.fence.holders[holder.Name]; !seen || now.Sub(h.since) < 250*time.Millisecond {
+		if h, seen := p.fence.holders[holder.Name]; !seen || now.Sub(h.since) < 250*time.Millisecond {
 			recent = append(recent, holder)
 		}
 	}
-	t.awaitHolders(recent, now)
+	p.awaitHolders(recent, now)
 }
 `
 
@@ -37,9 +37,9 @@ func buildWithTimeoutFence() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	before, after, found := strings.Cut(string(source), "func (t *Tracker) Fence(")
+	before, after, found := strings.Cut(string(source), "func (p *PendingFence) Apply(")
 	if !found {
-		return "", fmt.Errorf("%s no longer defines Tracker.Fence; update cmd/torture/sabotage.go", original)
+		return "", fmt.Errorf("%s no longer defines PendingFence.Apply; update cmd/torture/sabotage.go", original)
 	}
 	dir, err := os.MkdirTemp("", "gapless-overlay-")
 	if err != nil {
@@ -49,7 +49,7 @@ func buildWithTimeoutFence() (string, error) {
 	replacement, overlay := filepath.Join(dir, "fence.go"), filepath.Join(dir, "overlay.json")
 	mapping, err := json.Marshal(map[string]map[string]string{"Replace": {original: replacement}})
 	if err := errors.Join(err,
-		os.WriteFile(replacement, []byte(before+"func (t *Tracker) awaitHolders("+after+timeoutFence), 0o600),
+		os.WriteFile(replacement, []byte(before+"func (p *PendingFence) awaitHolders("+after+timeoutFence), 0o600),
 		os.WriteFile(overlay, mapping, 0o600),
 	); err != nil {
 		return "", err
