@@ -123,7 +123,10 @@ func playScenario(t *testing.T, db *pgtest.DB, driver scenarioDriver, upstream .
 	}
 	wantAnswer(t, db, `SELECT string_agg(item, ' ' ORDER BY id) FROM events`, "insert returning batch batch batch copy copy copy kept waited waited")
 	wantAnswer(t, db, `SELECT count(*) FROM applied`, "2")
-	rig.Eventually(t, "the cancel request to arrive", func() bool { return pgtest.Value[bool](t, conn, `SELECT is_called FROM cancelled`) })
+	rig.Eventually(t, "the cancel request to arrive", func() bool {
+		return pgtest.Value[bool](t, conn, `SELECT is_called AND NOT EXISTS (
+			SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep') FROM naps`)
+	})
 	feed.wantTable(t, conn)
 }
 

@@ -21,15 +21,14 @@ END
 $$;
 
 -- A sequence, since the transaction that is cancelled rolls back.
-CREATE SEQUENCE cancelled;
+CREATE SEQUENCE naps;
 
+-- It sleeps for longer than the test waits, so only a cancel request ends it in time.
 CREATE FUNCTION nap() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO events (item) VALUES ('cancelled');
-    PERFORM pg_sleep(120);
-EXCEPTION WHEN query_canceled THEN
-    PERFORM nextval('cancelled');
-    RAISE;
+    PERFORM nextval('naps');
+    PERFORM pg_sleep(600);
 END
 $$;
 
