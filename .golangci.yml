@@ -45,14 +45,14 @@ linters:
           deny:
             - pkg: github.com/gapless-feed/gapless
               desc: pgwire and idset import nothing of ours
-        tracker:
-          files: ["**/tracker/*.go", "!$test"]
+        pure:
+          files: ["**/tracker/*.go", "**/internal/feed/*.go", "!$test"]
           deny:
-            - { pkg: net, desc: the tracker does no I/O }
-            - { pkg: os, desc: the tracker does no I/O }
-            - { pkg: log, desc: the tracker does no I/O }
-            - { pkg: database/sql, desc: the tracker does no I/O }
-            - { pkg: github.com/jackc/pgx, desc: the tracker does no I/O }
+            - { pkg: net, desc: the tracker and the feed core do no I/O }
+            - { pkg: os, desc: the tracker and the feed core do no I/O }
+            - { pkg: log, desc: the tracker and the feed core do no I/O }
+            - { pkg: database/sql, desc: the tracker and the feed core do no I/O }
+            - { pkg: github.com/jackc/pgx, desc: the tracker and the feed core do no I/O }
     exhaustive:
       default-signifies-exhaustive: true
     funlen:

@@ -42,14 +42,15 @@ func TestIDHeldSinceBeforeTheSidecarStarted(t *testing.T) {
 func TestLowerIDCommitsAfterTheSubscriberResumesOnANewSidecar(t *testing.T) {
 	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 		s := prepare(newSite(t, eventsTable)).serve()
+		s.insert(1) // without setup, this older row is what shows that nothing was pruned meanwhile
 		f := s.follow(api.CursorNow)
 		end := s.holder()
 		s.insert(1)
-		f.expect("2")
+		f.expect("3")
 		s.restart()
 		f.expect("")
 		end("COMMIT")
-		f.expect("1")
+		f.expect("2")
 		f.expect("")
 	})
 }
@@ -169,10 +170,11 @@ func TestPreparedTransactionAcrossARestartOfPostgreSQL(t *testing.T) {
 	t.Parallel()
 	server := pgtest.NewServer(t, pgtest.Options{})
 	s := siteOn(t, server.Database(t), eventsTable).serve()
+	s.insert(1)
 	f := s.follow(api.CursorNow)
 	s.holder()(`PREPARE TRANSACTION 'late'`)
 	s.insert(1)
-	f.expect("2")
+	f.expect("3")
 
 	pgtest.Must(t, server.Stop())
 	s.awaitState(api.StateUnavailable)
@@ -183,7 +185,7 @@ func TestPreparedTransactionAcrossARestartOfPostgreSQL(t *testing.T) {
 	s.awaitFences()
 	f.expect("")
 	s.exec(`COMMIT PREPARED 'late'`)
-	f.expect("1")
+	f.expect("2")
 }
 
 func TestSequenceThatStepsOrJumps(t *testing.T) {

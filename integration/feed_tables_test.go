@@ -98,13 +98,16 @@ func TestPremiseBrokenWhileServing(t *testing.T) {
 	pgtest.Exec(t, second, `INSERT INTO events DEFAULT VALUES`)
 	s.refusal(s.events(f.cursor), api.CodeUnavailable)
 	pgtest.Exec(t, first, `INSERT INTO events DEFAULT VALUES; ALTER SEQUENCE events_id_seq CACHE 1`)
-	f.expect("2-3,22")
+	f.expectReload(api.ReasonGeneration)
+	f = s.follow(api.CursorOldest)
+	f.expect("1-3,22")
 
 	s.exec(`INSERT INTO events VALUES (100)`)
 	s.refusal(s.events(f.cursor), api.CodeUnavailable)
 	s.insert(1)
 	s.exec(`ALTER SEQUENCE events_id_seq RESTART WITH 101`)
-	f.expect("42,100")
+	f.expectReload(api.ReasonGeneration)
+	s.follow(api.CursorOldest).expect("1-3,22,42,100")
 }
 
 func TestStandbyIsRefused(t *testing.T) {
@@ -157,10 +160,8 @@ func TestOrdinaryRole(t *testing.T) {
 	s.restart()
 	f.expect("")
 
-	// With the table empty, only the sequence could tell a new sidecar what it missed.
+	// With the table empty, only the sequence could tell whether unread rows went too.
 	s.exec(`DELETE FROM events`)
-	f.expect("")
-	s.restart()
 	if refusal := s.refusal(s.events(f.cursor), api.CodeSnapshotRequired); !strings.Contains(refusal.Message, "GRANT SELECT ON SEQUENCE") {
 		t.Errorf("the message is %q", refusal.Message)
 	}

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/reader"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
@@ -261,7 +261,7 @@ func TestSnapshotsAreLimitedAndEndWithTheirReaders(t *testing.T) {
 	s := newSite(t, eventsTable+`; CREATE VIEW endless AS SELECT repeat('x', 100000), generate_series(1, 1e9::int)`)
 	s.serve("--config", s.configFile("feeds:\n  - table: events\n    snapshot: [endless]\n"))
 	var readers []net.Conn
-	for range feed.MaxSnapshots {
+	for range reader.MaxSnapshots {
 		conn, err := net.Dial("tcp", s.HTTPAddr)
 		pgtest.Must(t, err)
 		fmt.Fprintf(conn, "GET %s/snapshot HTTP/1.1\r\nHost: localhost\r\n\r\n", eventsPath)

@@ -79,7 +79,7 @@ func TestRowThatCommitsDuringAPruneIsNoEvidence(t *testing.T) {
 		}
 		pgtest.Exec(t, pruner, `COMMIT`)
 		between(s)
-		f.expectReload(api.ReasonPruned)
+		f.expectOrReload("5-12")
 	})
 }
 

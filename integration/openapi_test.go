@@ -131,7 +131,7 @@ func unvouched(t *testing.T, text string) cursor.Cursor {
 	t.Helper()
 	c, err := cursor.Parse(text)
 	pgtest.Must(t, err)
-	c.Reader = 0
+	c.Issuer = 0
 	return c
 }
 

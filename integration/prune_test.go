@@ -136,7 +136,10 @@ func TestCaughtUpSubscriberOutlivesRollbacksAndPruning(t *testing.T) {
 		f.expect("")
 		s.insert(1)
 		f.expect("2")
-		s.holder()("ROLLBACK")
+		// Without setup, only the proxy's word tells this rollback from a row that is deleted unread.
+		writer := s.proxied("writer")
+		s.hold(writer)
+		pgtest.Exec(t, writer, "ROLLBACK")
 		s.exec(`DELETE FROM events`)
 		s.insert(1)
 		f.expect("4")
@@ -181,14 +184,9 @@ func TestLossIsNotHiddenByALingeringHolder(t *testing.T) {
 		end("COMMIT")
 		s.insert(4)
 		s.exec(`DELETE FROM events WHERE id <= 4`)
-		end = s.holder()
+		s.holder() // it might have 3
 		s.restart()
 		at2.expectReload(api.ReasonPruned)
-		if !s.status().Setup {
-			lacking3.expect("5-8") // the holder might have 3
-			end("ROLLBACK")
-			s.awaitOpen(8, "")
-		}
 		lacking3.expectReload(api.ReasonPruned)
 	})
 }
@@ -301,13 +299,8 @@ func TestLateSurvivorIsNoFloor(t *testing.T) {
 		s.insert(1)
 		s.exec(`DELETE FROM events`)
 		commit20("COMMIT")
-		end := s.holder()
-		if s.restart(); !s.status().Setup {
-			f.expect("20") // the holder might have 21
-			f.expect("")
-			end("COMMIT")
-			s.awaitOpen(22, "")
-		}
+		s.holder() // it might have 21
+		s.restart()
 		f.expectReload(api.ReasonPruned)
 	})
 }
@@ -322,22 +315,19 @@ func TestWaitDoesNotPassOverTruncatedEvents(t *testing.T) {
 }
 
 // With no setup and no older row, a new sidecar cannot tell a held id from a pruned one.
-func TestDoubtAboutAnOpenIDCostsNothingIfItCommits(t *testing.T) {
+func TestDoubtAboutAnOpenIDCostsOneReload(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, eventsTable).serve()
-	fromEmpty, end := s.follow(api.CursorNow), s.holder()
+	f, end := s.follow(api.CursorNow), s.holder()
 	s.insert(1)
-	f := s.follow(api.CursorNow)
 	s.restart()
-	fromEmpty.expect("2")
-	s.Kill()
+	f.expectReload(api.ReasonPruned)
+	f = s.follow(api.CursorNow)
+	rig.Eventually(t, "it has a lease", func() bool { return f.next("subscriber=a").LeaseMS > 0 })
 	s.holder()("ROLLBACK")
 	s.insert(1)
-	s.restart()
 	f.expect("4")
-	rig.Eventually(t, "it has a lease", func() bool { return f.next("subscriber=a").LeaseMS > 0 })
 	end("COMMIT")
 	s.awaitOpen(4, "")
 	f.expect("1")
-	fromEmpty.expect("1,4")
 }

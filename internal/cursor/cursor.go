@@ -68,16 +68,18 @@ func (m Marks) Newest() Mark {
 
 // History says which table, in which life of the database, a cursor is of.
 type History struct {
-	// Generation hashes the cluster, the database, the table, and the counter
-	// that `gapless setup` keeps. A cursor of another generation is refused.
+	// Generation is a hash of the cluster, the database, the table and the counter
+	// that `gapless setup` keeps, plus the epoch of the latest breach of the premise
+	// that setup did not store. A cursor of an earlier generation is refused.
 	Generation uint64
 	// Timeline changes at a failover or a point-in-time recovery.
 	Timeline uint32
-	// SequenceFile changes when the sequence is restarted or altered.
+	// SequenceFile changes when the sequence is restarted, altered or replaced.
 	SequenceFile uint32
 }
 
-// Cursor is a position, with what any sidecar needs in order to check it.
+// Cursor is a position, with what any sidecar needs in order to check it. When it
+// is issued, none of the ids that it needs is known to have been pruned.
 type Cursor struct {
 	Position
 	History
@@ -87,14 +89,19 @@ type Cursor struct {
 	// the newest, which is this mark or one of the cursor's own unless it was pruned.
 	Ahead Mark
 
-	// Reader names the unbroken database connection that vouches for the cursor.
-	Reader uint64
-	// Doubt, if not empty, spans the needed ids that may be either open or pruned.
-	// It is one range.
+	// Issuer is the run of a feed that issued the cursor, and need not check its marks.
+	Issuer Issuer
+	// Behind says that the cursor still needed committed rows when it was issued.
+	Behind bool
+	// EarlyBelow counts only while Behind. Each row that the cursor holds below this id
+	// had committed before any prune that can take a row which the cursor needs.
+	EarlyBelow int64
+	// Doubt is the needed ids that the issuer could not vouch for, as one range. Only
+	// the first release issues such cursors, and none of them is Behind.
 	Doubt idset.Set
-	// Ledger names the installation of `gapless setup` that has recorded all
+	// SetupID names the installation of `gapless setup` that has recorded all
 	// pruning since the cursor was last checked; 0 if none has.
-	Ledger uint64
+	SetupID uint64
 	// Partitions shows whether a partition has left since then, which no trigger records.
 	Partitions Partitions
 	// Issued is the highest id that had been handed out when the cursor was made.
@@ -104,12 +111,27 @@ type Cursor struct {
 	// no holder. A crash can hand such ids out again, so they are still read, but
 	// their absence is no sign of pruning.
 	Clear int64
-	// Since is the database snapshot in which the subscription began: pruning
-	// that it sees does not count. It is dropped once no id through SinceThrough
-	// is needed.
+	// Since is a snapshot in which the subscription began or was caught up: pruning
+	// that it sees is no loss. It is dropped once no id through SinceThrough is needed.
 	Since        Snapshot
 	SinceThrough int64
 }
+
+// Issuer names one run of a feed. Its upper half is the ServerLife in which the run
+// took place. Only the first release's are odd, and those are random throughout.
+type Issuer uint64
+
+// ServerLife changes when PostgreSQL crashes, is restored or fails over. Within one,
+// neither transaction ids nor a sequence's values are handed out twice.
+type ServerLife uint32
+
+// NewIssuer names a run by its server's life and a random number.
+func NewIssuer(life ServerLife, random uint32) Issuer {
+	return Issuer(life)<<32 | Issuer(random|2)&^1
+}
+
+// Life returns the life of the issuer's server, if the issuer tells it.
+func (i Issuer) Life() (life ServerLife, known bool) { return ServerLife(i >> 32), i&1 == 0 }
 
 // Partitions sums up the OIDs of a table's partitions. The zero value is of none.
 type Partitions struct{ Count, Newest uint32 }
@@ -127,9 +149,6 @@ func (p Partitions) AllAmong(oids []uint32) bool {
 	older := slices.DeleteFunc(slices.Clone(oids), func(oid uint32) bool { return oid > p.Newest })
 	return len(older) == int(p.Count)
 }
-
-// Snapshot is a pg_snapshot as text. The empty one sees nothing.
-type Snapshot string
 
 // Covers reports whether c is known to hold every event that other holds.
 func (c Cursor) Covers(other Cursor) bool {

@@ -19,7 +19,7 @@ var version1Value = Cursor{
 	History:  History{Generation: 0x0123_4567_89ab_cdef, Timeline: 2, SequenceFile: 16385},
 	Marks:    Marks{Top: Mark{ID: 1000, Hash: 77, Xmin: 731}, Late: Mark{ID: 40, Hash: 99, Xmin: 4_000_000_000}, LateIsNewer: true},
 	Ahead:    Mark{ID: 1002, Hash: 55, Xmin: 734},
-	Reader:   0xfedc_ba98_7654_3211, Ledger: 12345, Issued: 1003, Clear: 990,
+	Issuer:   0xfedc_ba98_7654_3211, SetupID: 12345, Issued: 1003, Clear: 990,
 	Partitions: Partitions{Count: 3, Newest: 16400}, Doubt: idset.Between(1, 20),
 	Since: "730:735:731,733", SinceThrough: 15,
 }
@@ -78,13 +78,30 @@ func TestAdvanceKeepsWhatWasSkipped(t *testing.T) {
 	}
 }
 
+func TestSnapshotsCountEndedTransactions(t *testing.T) {
+	for snapshot, want := range map[Snapshot]Ended{"": 0, "735:735:": 735, "730:735:730": 734, "730:735:730,733": 733, "1:1:1,1,1": 0} {
+		if got := snapshot.Ended(); got != want || snapshot.Short().Ended() != want {
+			t.Errorf("%q counts %d, and as %q %d; want %d", snapshot, got, snapshot.Short(), snapshot.Short().Ended(), want)
+		}
+	}
+}
+
+func TestOnlyNewIssuersTellTheirServersLife(t *testing.T) {
+	if life, known := NewIssuer(7, 0xffff_ffff).Life(); life != 7 || !known {
+		t.Errorf("got life %d, known %v", life, known)
+	}
+	if _, known := version1Value.Issuer.Life(); known {
+		t.Error("a random issuer passed for a life")
+	}
+}
+
 func seal(body []byte) string {
 	return encoding.EncodeToString(binary.BigEndian.AppendUint32(slices.Clip(body), crc32.ChecksumIEEE(body)))
 }
 
 // FuzzParse gives each input a good checksum, which would otherwise stop them all.
 func FuzzParse(f *testing.F) {
-	for _, c := range []Cursor{{}, version1Value, {Position: Position{High: idset.MaxID, Open: idset.Between(idset.MinID, 0)}}} {
+	for _, c := range []Cursor{{}, version1Value, {Behind: true, EarlyBelow: 7}, {Position: Position{High: idset.MaxID, Open: idset.Between(idset.MinID, 0)}}} {
 		data, _ := encoding.DecodeString(c.String())
 		f.Add(data[:len(data)-crc32.Size])
 	}

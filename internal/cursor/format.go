@@ -35,8 +35,8 @@ func (c Cursor) String() string {
 	w.fixed(c.Generation)
 	w.number(uint64(c.Timeline))
 	w.number(uint64(c.SequenceFile))
-	w.fixed(c.Reader)
-	w.number(c.Ledger)
+	w.fixed(uint64(c.Issuer))
+	w.number(c.SetupID)
 	w.number(uint64(c.Partitions.Count))
 	w.number(uint64(c.Partitions.Newest))
 	w.offset(c.High, 0)
@@ -51,10 +51,7 @@ func (c Cursor) String() string {
 		w = append(w, c.Since...)
 		w.offset(c.SinceThrough, c.High)
 	}
-	if w.flag(!c.Doubt.Empty()); !c.Doubt.Empty() {
-		w.offset(c.Doubt.Min(), c.High)
-		w.offset(c.Doubt.Max(), c.High)
-	}
+	w.doubtOrBehind(c)
 	w.open(c.Position)
 	return encoding.EncodeToString(binary.BigEndian.AppendUint32(w, crc32.ChecksumIEEE(w)))
 }
@@ -81,8 +78,8 @@ func Parse(text string) (Cursor, error) {
 	c.Generation = r.fixed()
 	c.Timeline = uint32(r.number())
 	c.SequenceFile = uint32(r.number())
-	c.Reader = r.fixed()
-	c.Ledger = r.number()
+	c.Issuer = Issuer(r.fixed())
+	c.SetupID = r.number()
 	c.Partitions = Partitions{Count: uint32(r.number()), Newest: uint32(r.number())}
 	c.High = r.offset(0)
 	c.Issued = r.offset(c.High)
@@ -95,7 +92,10 @@ func Parse(text string) (Cursor, error) {
 		c.SinceThrough = r.offset(c.High)
 	}
 	if r.flag() {
-		c.Doubt = idset.Between(r.offset(c.High), r.offset(c.High))
+		lo, hi := r.offset(c.High), r.offset(c.High)
+		if c.Doubt = idset.Between(lo, hi); c.Doubt.Empty() {
+			c.Behind, c.EarlyBelow = true, lo
+		}
 	}
 	c.Open = r.open(c.High)
 	if r.failed || len(r.data) > 0 || !snapshotShape.MatchString(string(c.Since)) {
@@ -126,6 +126,21 @@ func (w *writer) mark(m Mark, base int64) {
 		w.offset(m.ID, base)
 		w.fixed(m.Hash)
 		w.number(uint64(m.Xmin))
+	}
+}
+
+// doubtOrBehind writes one range. EarlyBelow is the start of an empty one, which
+// the first release reads as no doubt.
+func (w *writer) doubtOrBehind(c Cursor) {
+	w.flag(c.Behind || !c.Doubt.Empty())
+	switch {
+	case c.Behind:
+		start := max(c.EarlyBelow, idset.MinID+1)
+		w.offset(start, c.High)
+		w.offset(start-1, c.High)
+	case !c.Doubt.Empty():
+		w.offset(c.Doubt.Min(), c.High)
+		w.offset(c.Doubt.Max(), c.High)
 	}
 }
 

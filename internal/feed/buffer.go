@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/idset"
-	"github.com/gapless-feed/gapless/internal/store"
 )
 
 // Bounds on the rows kept for caught-up subscribers. The newest read is always kept.
@@ -17,21 +16,21 @@ const (
 
 // chunk is the rows of one tail read.
 type chunk struct {
-	events []store.Event
+	events []Event
 	ids    idset.Set
 	bytes  int
 	readAt time.Time
 }
 
-// buffer holds the most recent rows. A copy stays valid while the feed's
-// goroutine goes on adding to its own: it only appends, or starts a new slice.
+// buffer holds the most recent rows. A copy stays valid while the
+// machine goes on adding to its own: it only appends, or starts a new slice.
 type buffer struct {
 	chunks []*chunk
 	ids    idset.Set
 	bytes  int
 }
 
-func (b *buffer) add(events []store.Event, ids idset.Set, readAt time.Time) {
+func (b *buffer) add(events []Event, ids idset.Set, readAt time.Time) {
 	if len(events) == 0 {
 		return
 	}
@@ -69,17 +68,14 @@ func (b *buffer) rebuild(chunks []*chunk) {
 }
 
 // page returns the lowest rows among ids, and when the oldest of them was read.
-// It reports false if the buffer lacks one of them.
-func (b *buffer) page(ids idset.Set, limit int) (page store.Page, readAt time.Time, ok bool) {
+// The buffer must have them all.
+func (b *buffer) page(ids idset.Set, limit int) (page Page, readAt time.Time) {
 	wanted := ids.Lowest(int64(limit))
-	if !wanted.Minus(b.ids).Empty() {
-		return store.Page{}, time.Time{}, false
-	}
-	var runs [][]store.Event
+	var runs [][]Event
 	for i, missing := len(b.chunks)-1, int(wanted.Count()); missing > 0; i-- {
 		c := b.chunks[i]
 		for _, r := range slices.Backward(c.ids.Intersect(wanted).Ranges()) {
-			start, _ := slices.BinarySearchFunc(c.events, r.Lo, func(e store.Event, id int64) int { return cmp.Compare(e.ID, id) })
+			start, _ := slices.BinarySearchFunc(c.events, r.Lo, func(e Event, id int64) int { return cmp.Compare(e.ID, id) })
 			run := c.events[start : start+int(r.Hi-r.Lo)+1]
 			runs, missing, readAt = append(runs, run), missing-len(run), c.readAt
 		}
@@ -87,14 +83,14 @@ func (b *buffer) page(ids idset.Set, limit int) (page store.Page, readAt time.Ti
 	if len(runs) == 1 {
 		page.Events = runs[0]
 	} else {
-		slices.SortFunc(runs, func(a, b []store.Event) int { return cmp.Compare(a[0].ID, b[0].ID) })
+		slices.SortFunc(runs, func(a, b []Event) int { return cmp.Compare(a[0].ID, b[0].ID) })
 		page.Events = slices.Concat(runs...)
 	}
 	for i, bytes := 0, 0; i < len(page.Events); i++ {
-		if bytes += len(page.Events[i].Row); bytes > store.PageBytes && i > 0 {
+		if bytes += len(page.Events[i].Row); bytes > PageBytes && i > 0 {
 			page.Events = page.Events[:i]
 		}
 	}
 	page.Cut = int64(len(page.Events)) < ids.Count()
-	return page, readAt, true
+	return page, readAt
 }

@@ -1,165 +1,151 @@
 package feed
 
 import (
-	"context"
-	"errors"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/tracker"
 )
 
 const (
-	// queryTimeout is when the reserved connection is given up as silent. It doubles
-	// until the feed is served again, in case the query was merely slow.
-	queryTimeout = 5 * time.Second
-	longestQuery = 5 * time.Minute
-	// A feed that is not served tries again after retryLatest, or after
-	// retrySoonest if someone is asking for it.
-	retrySoonest = 25 * time.Millisecond
-	retryLatest  = 500 * time.Millisecond
+	// lingerTime is how long the start waits for the first fence before it looks for
+	// the missing ids instead.
+	lingerTime = 500 * time.Millisecond
+	// scanPage is how many ids one step of that search reads from the index.
+	scanPage = 200_000
 )
 
-// errMoved ends a session whose ids may have come to mean something else. The next
-// session vouches for none of its cursors.
-var errMoved = errors.New("the table, its sequence or its setup has changed")
+// run follows one table over one unbroken connection, for as long as its ids keep
+// their meaning.
+type run struct {
+	m       *Machine
+	tracker *tracker.Tracker
+	// tail is the next one to be published. What it shares with published ones is
+	// never changed in place.
+	tail      Tail
+	deletions deletions
+	schedule  schedule
+	recheck   recheck
 
-// Start follows the table until stop is called, which returns once it has ended.
-// It must come before any call but Name.
-func (f *Feed) Start(ctx context.Context) (stop func()) {
-	f.metrics = f.opts.Metrics.of(f.Name())
-	f.metrics.setState(starting.state)
-	ctx, cancel := context.WithCancel(ctx)
-	var done sync.WaitGroup
-	done.Go(func() { f.run(ctx) })
-	return func() {
-		cancel()
-		done.Wait()
-	}
+	// starting is nil once the ids below the first top row are settled or known to be missing.
+	starting *starting
+	// held is a read that is applied but not yet published; nil if there is none.
+	held *heldRead
+	// searchFrom is the lowest row, or the id after the highest if the table is empty.
+	searchFrom int64
+	// spare is memory for the inbox's next observations.
+	spare []tracker.Observation
 }
 
-// run reconnects whenever it must.
-func (f *Feed) run(ctx context.Context) {
-	defer f.metrics.remove()
-	defer f.pool.Close()
-	for ctx.Err() == nil {
-		ticket := f.tickets.Load()
-		err := f.runConnection(ctx)
-		if ctx.Err() == nil {
-			f.publish(conditionOf(err), nil, ticket)
-			f.pause(ctx)
-		}
-	}
-	f.publish(stopped, nil, f.tickets.Load())
+// starting is a run's work on the ids below its first top row. One fence settles
+// them all with no scan; only if a holder lingers are the missing ones looked for.
+type starting struct {
+	began time.Time
+	// unscanned is the ids of which it is not known whether they have a row.
+	unscanned idset.Set
+	// scanDue says that a scan is next. Otherwise the locks are listed at listAt.
+	scanDue bool
+	listAt  time.Time
 }
 
-// link is the reserved connection. A fence does not outlive it.
-type link struct {
-	conn    *pgx.Conn
-	backend store.Backend
-	opened  time.Time
+func (m *Machine) beginReadTop() Step {
+	m.opts.Inbox.takeObservations(nil) // they may be of another table, or another life of the server
+	return &ReadTop{step: m.begin()}
 }
 
-// runConnection runs one session after another until the connection fails.
-func (f *Feed) runConnection(ctx context.Context) error {
-	conn, err := store.ConnectReader(ctx, f.opts.DSN)
-	if err != nil {
-		return err
+// readTop begins a run, unless the top row has an id that the sequence has not reached.
+func (m *Machine) readTop(top Top, ticket Ticket, now time.Time) {
+	if top.Definition != m.table.Definition {
+		m.inspectAt = time.Time{}
+		return
 	}
-	defer closeConn(ctx, conn)
-	l := link{conn: conn, opened: time.Now()}
-	l.backend, err = ask(ctx, f, func(ctx context.Context) (store.Backend, error) { return store.Identify(ctx, conn) })
-	if err != nil {
-		return err
-	}
-	f.pool.Reset() // its connections may lead to the server that was just lost
-	for {
-		ticket := f.tickets.Load()
-		err := f.runSession(ctx, l)
-		switch {
-		case conn.IsClosed() || ctx.Err() != nil:
-			return err
-		case errors.Is(err, errMoved):
-			f.log.Info("checking every cursor anew", "reason", err)
-			f.publish(starting, nil, f.view.Load().ticket)
-		default:
-			f.publish(conditionOf(err), nil, ticket)
-			f.pause(ctx)
-		}
-	}
-}
-
-func closeConn(ctx context.Context, conn *pgx.Conn) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_ = conn.Close(ctx) // the socket is closed either way
-}
-
-// ask runs a query on the reserved connection, and notes that the database answered.
-func ask[T any](ctx context.Context, f *Feed, query func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, f.patience)
-	defer cancel()
-	answer, err := query(ctx)
-	if err == nil {
-		now := time.Now()
-		f.contact.Store(&now)
-	} else if ctx.Err() != nil {
-		f.patience = min(2*f.patience, longestQuery)
-	}
-	return answer, err
-}
-
-// inspect reads the catalog, and tells the proxy what to watch if that has changed.
-func (f *Feed) inspect(ctx context.Context, l link) (*store.Table, error) {
-	table, err := ask(ctx, f, func(ctx context.Context) (*store.Table, error) {
-		return store.Inspect(ctx, l.conn, f.opts.Feed.Source())
-	})
-	old := f.Target()
-	next := Target{Backend: l.backend, Table: old.Table}
-	if table != nil {
-		next.Table = table
-		if old.Table == nil || old.Table.HasRules != table.HasRules || !slices.Equal(old.Table.Warnings, table.Warnings) {
-			for _, warning := range table.Warnings {
-				f.log.Warn(warning)
-			}
-		}
-	}
-	f.target.Store(&next)
-	if old.Backend.PID != l.backend.PID || table != nil && (old.Table == nil || !slices.Equal(old.Table.Relations, table.Relations)) {
-		f.opts.Changed()
-	}
-	return table, err
-}
-
-func conditionOf(err error) condition {
-	if refusal, ok := errors.AsType[*store.RefusalError](err); ok {
-		return condition{state: api.StateRefused, reason: refusal.Error()}
+	if top.Refusal != "" {
+		m.failed(Failure{Condition: Condition{State: api.StateRefused, Reason: top.Refusal}, Breach: true}, ticket, now)
 	}
 	switch {
-	case errors.Is(err, store.ErrNoTable):
-		return condition{state: api.StateWaiting, reason: err.Error() + " yet"}
-	case store.IsLockTimeout(err):
-		return condition{state: api.StateUnavailable, reason: "another transaction has locked the table or its sequence"}
+	case m.breach.problem != "":
+		m.breach.locate(m.table, top.Counter)
+	case top.Refusal == "":
+		m.run, m.breach = m.newRun(top, now), breach{}
 	}
-	return condition{state: api.StateUnavailable, reason: err.Error()}
 }
 
-// pause waits before another attempt.
-func (f *Feed) pause(ctx context.Context) {
-	latest := time.NewTimer(retryLatest)
-	defer latest.Stop()
-	select {
-	case <-time.After(retrySoonest):
-	case <-ctx.Done():
+func (m *Machine) newRun(top Top, now time.Time) *run {
+	table := m.table
+	if m.habits.tableOID != table.TableOID {
+		m.habits = habits{tableOID: table.TableOID}
 	}
-	f.wakes.Store(0)
-	select {
-	case <-f.signal:
-	case <-latest.C:
-	case <-ctx.Done():
+	last := table.Sequence.Min - 1
+	if top.Row.Exists() {
+		last = top.Row.ID
 	}
+	issued := last
+	if top.Issued != nil {
+		issued = max(issued, *top.Issued)
+	}
+	generation := table.generation(top.Counter)
+	r := &run{
+		m: m, tracker: tracker.New(table.Sequence.Min, last, issued, now), deletions: newDeletions(top.Row),
+		searchFrom: idset.MinID,
+		tail: Tail{
+			Issuer: cursor.NewIssuer(top.Life, m.opts.Random()), Table: table, Counter: top.Counter, generation: generation,
+			history: cursor.History{
+				Generation: generation + uint64(m.opts.Epochs.Epoch(generation)), Timeline: table.Timeline, SequenceFile: table.SequenceFile,
+			},
+			marks: cursor.Marks{Top: top.Row}, snapshot: top.Snapshot, prunedThrough: idset.MinID, unsupportedThrough: idset.MinID, knownFrom: last + 1,
+		},
+	}
+	// The top row has committed even if it is pruned before the next read.
+	r.tracker.Apply(tracker.Read{Committed: r.tracker.Open().Intersect(idset.Of(last)), Issued: issued})
+	r.notePruned(top.Pruned)
+	r.starting = &starting{began: now, unscanned: r.tracker.Open()}
+	return r
+}
+
+func (r *run) nextToStart(now time.Time) (Step, time.Time) {
+	switch s := r.starting; {
+	case s.scanDue:
+		return &Scan{step: r.m.begin(), IDs: s.unscanned, Limit: scanPage, read: r.tracker.BeginRead()}, now
+	case now.Before(s.listAt) && !r.m.opts.Inbox.locksWanted.Load():
+		return nil, s.listAt
+	}
+	r.observe(now)
+	return r.beginListLocks(), now
+}
+
+func (r *run) fencedAtStart(ticket Ticket, now time.Time) {
+	switch s := r.starting; {
+	case r.tracker.SettleUnread():
+		r.starting = nil
+	case r.crowded():
+		r.m.publish(r.paused(), nil, ticket)
+		s.listAt = now.Add(fenceLatest)
+	case s.unscanned.Empty():
+		r.starting = nil
+		if slices.ContainsFunc(r.tracker.Transactions(), func(txn tracker.Transaction) bool { return txn.PID == 0 }) {
+			r.tail.preparedAtStart = r.tracker.Open()
+		}
+	case now.Sub(s.began) < lingerTime:
+		s.listAt = now.Add(min(max(now.Sub(s.began), time.Millisecond), fenceSoonest))
+	default:
+		s.scanDue = true
+	}
+}
+
+func (r *run) scanned(step *Scan, present idset.Set) {
+	// No id counts as scanned: the first read of the tail, which delivers, decides the missing ones.
+	step.read.Apply(tracker.Read{Committed: present, Issued: idset.MinID})
+	r.starting.scanDue, r.starting.unscanned = false, idset.Set{}
+	if present.Count() == step.Limit {
+		r.starting.unscanned = step.IDs.Intersect(idset.Above(present.Max()))
+	}
+}
+
+// suspend drops the work in hand after a failure.
+func (r *run) suspend(refused bool) {
+	r.held, r.schedule.readAt = nil, time.Time{}
+	r.recheck.everything = r.recheck.everything || refused
 }

@@ -1,169 +1,137 @@
 package feed
 
 import (
-	"context"
+	"fmt"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
-	"github.com/gapless-feed/gapless/internal/store"
 )
 
-const (
-	// recentRead is how old a read may be to stand behind "up to date".
-	recentRead = time.Second
-	// silenceLimit is how long the database may not answer before a feed says so.
-	silenceLimit = 3 * time.Second
-)
-
-// condition says whether a feed is served, and if not, why.
-type condition struct {
-	state  api.State
-	reason string
+// Condition says whether a feed is served, and if not, why.
+type Condition struct {
+	State  api.State
+	Reason string
 }
 
+// The conditions that need no reason from the database.
 var (
-	live     = condition{state: api.StateLive}
-	starting = condition{state: api.StateWaiting, reason: "it is starting"}
-	silent   = condition{state: api.StateUnavailable, reason: "the database has not answered for " + silenceLimit.String()}
-	stopped  = condition{state: api.StateUnavailable, reason: "it was stopped"}
+	Live     = Condition{State: api.StateLive}
+	Starting = Condition{State: api.StateWaiting, Reason: "it is starting"}
 )
 
-// view is what the feed's goroutine last published. It never changes.
-type view struct {
-	condition
-	// serving says that tail is current; otherwise it is the last one that was, or nil.
-	serving bool
-	tail    *tail
-	// ticket answers every request for a read that was given this number or a lower one.
-	ticket uint64
-	// superseded is closed when any later view is published, and changed when one
-	// is that a waiting subscriber would care about.
-	superseded, changed chan struct{}
+// View is what a Machine published. It never changes.
+type View struct {
+	Condition
+	// Serving says that Tail is current. Otherwise Tail is the last one that was, or nil.
+	Serving bool
+	Tail    *Tail
+	// Ticket is the latest request for a read that this view answers.
+	Ticket Ticket
 }
 
-// source is what stays the same through one session.
-type source struct {
-	// ctx ends with the session.
-	ctx      context.Context //nolint:containedctx // reads of the table, made by other goroutines, end with it
-	backend  store.Backend
-	identity store.Identity
-	history  cursor.History
-	// reader is in every cursor that the session vouches for.
-	reader uint64
+// Differs reports whether a subscriber who waits on old could now be told more.
+func (v *View) Differs(old *View) bool {
+	if v.Condition != old.Condition || v.Serving != old.Serving || !v.Serving {
+		return v.Condition != old.Condition || v.Serving != old.Serving
+	}
+	t, was := v.Tail, old.Tail
+	return t.Issuer != was.Issuer || t.High != was.High || t.Complete != was.Complete || t.doubtedAt != was.doubtedAt ||
+		!t.Open.Equal(was.Open) || !t.doubted.Equal(was.doubted) || t.clear != was.clear && t.clear > t.High
 }
 
-// tail is the state of the table after one read.
-type tail struct {
-	*source
-	table *store.Table
-	// partitions is set if the table is partitioned and set up.
-	partitions cursor.Partitions
+// Tail is the table as of one read, with what the run had learnt by then.
+type Tail struct {
+	// Issuer names the run. It is in every cursor that the run has made or checked.
+	Issuer cursor.Issuer
+	// Table and Counter must be the same in any snapshot that is used with this tail.
+	Table   Table
+	Counter int64
+	// generation is of Table and Counter alone; history's has the epoch added.
+	generation uint64
+	history    cursor.History
+	// earlierFiles are the sequence's files before changes that the run found harmless.
+	earlierFiles []uint32
+
 	// Position is done with every id that is settled.
 	cursor.Position
+	// marks follow the order in which rows were read.
 	marks cursor.Marks
-	// complete says that the read reached the end of the table, so that the
-	// settled rows are exactly those committed at one instant.
-	complete bool
-	readAt   time.Time
+	// Complete says that the read reached the end of the table, so that the settled
+	// rows are exactly those that had committed at one instant.
+	Complete bool
+	// ReadAt is when the read began. OpenSince is when the oldest open id was found
+	// missing, if any is open.
+	ReadAt, OpenSince time.Time
+	// snapshot is the read's, and ended is its count.
 	snapshot cursor.Snapshot
+	ended    cursor.Ended
 
-	issued, clear int64
-	// floor is the lowest row, or the next id if there is none.
+	// issued is the highest id known to have been handed out; at least High.
+	issued int64
+	// clear is the id through which no id has a holder. It can lie above High.
+	clear int64
+	// floor is the lowest row. If the table is empty, it is the next id that can have one.
 	floor int64
-	// prunedThrough is the highest id in any prune record.
+	empty bool
+	// prunedThrough is the highest id in any prune record; idset.MinID if there is none.
 	prunedThrough int64
-	openSince     time.Time
 
+	// recent is some of the rows that were read last, and that were not seen to be pruned.
 	recent buffer
-	// dead is the ids that the session proved dead; all of them from knownFrom on.
+	// dead is ids that can no longer commit, and that the run never saw as rows. From
+	// knownFrom on it has them all, so every other settled id there was a row.
 	dead      idset.Set
 	knownFrom int64
-	// inherited is the ids that were missing when the session began. Any of them
-	// may have been pruned before that, which matters only to older cursors.
-	inherited idset.Set
-	// revivable is the inherited ids, if a prepared transaction held any.
-	revivable idset.Set
-	// tainted is the unsettled ids that a TRUNCATE or a folded prune record covers.
-	// Their death proves nothing.
-	tainted idset.Set
+	// doubted is the dead and unsettled ids that may have been rows at some time up to
+	// doubtedAt. No dead or unsettled id has been a row since then, and the others never.
+	doubted   idset.Set
+	doubtedAt cursor.Ended
+	// unchangedSince is since when the lowest row has been the same, with no sign of a deletion.
+	unchangedSince cursor.Ended
+	// unsupportedThrough is the highest id that may still commit and has no older row
+	// to vouch for it; idset.MinID if there is none.
+	unsupportedThrough int64
+	// outOfOrder is as in habits.
+	outOfOrder bool
+	// preparedAtStart is the ids that were open when the run began, if a prepared
+	// transaction held any. A lossy failover can bring back one that was rolled back.
+	preparedAtStart idset.Set
 }
 
-// publish replaces the view. A nil tail means that the feed is not being served.
-// Only the feed's goroutine calls it.
-func (f *Feed) publish(c condition, t *tail, ticket uint64) {
-	old := f.view.Load()
-	next := &view{condition: c, serving: t != nil, tail: t, ticket: ticket, superseded: make(chan struct{}), changed: old.changed}
-	if t == nil {
-		next.tail = old.tail
-	}
-	changed := c != old.condition || next.serving != old.serving || next.serving && t.differs(old.tail)
-	if changed {
-		next.changed = make(chan struct{})
-	}
-	f.view.Store(next)
-	close(old.superseded)
-	if changed {
-		close(old.changed)
-	}
-	if c != old.condition {
-		f.logCondition(c)
-		f.metrics.setState(c.state)
-		f.opts.Changed()
-	}
+func (t *Tail) epoch() uint32 { return uint32(t.history.Generation - t.generation) }
+
+func (t *Tail) life() cursor.ServerLife {
+	life, _ := t.Issuer.Life()
+	return life
 }
 
-func (t *tail) differs(old *tail) bool {
-	return t.source != old.source || t.High != old.High || t.complete != old.complete ||
-		!t.Open.Equal(old.Open) || !t.tainted.Equal(old.tainted) || t.clear != old.clear && t.clear > t.High
+// Generation names the tail's history for people.
+func (t *Tail) Generation() string { return GenerationText(t.history) }
+
+// GenerationText names a history for people.
+func GenerationText(h cursor.History) string {
+	return fmt.Sprintf("%016x-%d", h.Generation, h.SequenceFile)
 }
 
-func (f *Feed) logCondition(c condition) {
-	switch {
-	case c == live:
-		f.log.Info("feed is live")
-	case c == stopped || c.state == api.StateWaiting:
-		f.log.Info("feed is not served", "state", c.state, "reason", c.reason)
-	default:
-		f.log.Warn("feed is not served", "state", c.state, "reason", c.reason)
-	}
-}
+// Floor returns the lowest id that can still be replayed.
+func (t *Tail) Floor() int64 { return t.floor }
 
-// refresh returns a view from a read begun after the call; a complete one if
-// whole is set. Concurrent callers share a read.
-func (f *Feed) refresh(ctx context.Context, whole bool) (*view, error) {
-	ticket := f.tickets.Add(1)
-	f.rouse()
-	patience := time.NewTimer(silenceLimit)
-	defer patience.Stop()
-	for {
-		v := f.view.Load()
-		answered := v.ticket >= ticket
-		switch {
-		case answered && v.serving && (v.tail.complete || !whole):
-			return v, nil
-		case answered && v.state != api.StateLive, v.state == api.StateUnavailable:
-			return nil, f.unavailable(v.condition)
-		}
-		select {
-		case <-v.superseded:
-			patience.Reset(silenceLimit)
-		case <-patience.C:
-			if v.state == api.StateLive {
-				return nil, f.unavailable(silent)
-			}
-			return nil, f.unavailable(v.condition)
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
+// statusDeadRanges is how many dead ranges a status lists.
+const statusDeadRanges = 200
 
-// current returns the latest view if it rests on a recent read, or else a new one.
-func (f *Feed) current(ctx context.Context) (*view, error) {
-	if v := f.view.Load(); v.serving && time.Since(v.tail.readAt) < recentRead {
-		return v, nil
+// Describe fills in what a status says of the table.
+func (t *Tail) Describe(status *api.FeedStatus) {
+	status.Generation, status.Setup = t.Generation(), t.Table.SetupID != 0
+	status.Floor, status.Last, status.Open = t.floor, t.High, t.Open
+	if t.prunedThrough <= t.clear {
+		status.Last = max(t.High, t.prunedThrough) // the highest committed row may be gone
 	}
-	return f.refresh(ctx, false)
+	// Below the floor, an id in doubt was most likely pruned.
+	status.Dead, status.KnownFrom = t.dead.Minus(t.doubted.Through(t.floor)), t.knownFrom
+	if len(status.Dead.Ranges()) > statusDeadRanges {
+		status.Dead = status.Dead.Newest(statusDeadRanges)
+		status.KnownFrom = max(status.KnownFrom, status.Dead.Min())
+	}
 }

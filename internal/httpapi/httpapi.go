@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/confirm"
-	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/httpapi/openapi"
 	"github.com/gapless-feed/gapless/internal/httpapi/statuspage"
+	"github.com/gapless-feed/gapless/internal/reader"
+	"github.com/gapless-feed/gapless/internal/subscribe"
 )
 
 // maxRequests bounds the requests in progress under /v1/feeds, most of which are
@@ -23,14 +23,13 @@ const maxRequests = 20_000
 // Options configure the handler. All are required.
 type Options struct {
 	// Feeds returns the feeds now served, in the order that they were configured.
-	Feeds func() []*feed.Feed
+	Feeds func() []*reader.Feed
 	// Access returns who may call now.
-	Access func() Access
-	Hub    *confirm.Hub
+	Access        func() Access
+	Subscriptions subscribe.Service
 	// Relays reports whether a backend serves a connection through the proxy.
 	Relays      func(pid uint32) bool
 	Metrics     http.Handler
-	Lease       time.Duration
 	WaitTimeout time.Duration
 	Version     string
 }
@@ -77,7 +76,7 @@ func New(opts Options) http.Handler {
 }
 
 // feedRoute serves one request on a feed. It returns an error only if it has written nothing.
-type feedRoute func(http.ResponseWriter, *http.Request, *feed.Feed) error
+type feedRoute func(http.ResponseWriter, *http.Request, *reader.Feed) error
 
 func (s *server) onFeed(route feedRoute) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -95,7 +94,7 @@ func (s *server) onFeed(route feedRoute) http.Handler {
 	})
 }
 
-func (s *server) feed(name string) (*feed.Feed, error) {
+func (s *server) feed(name string) (*reader.Feed, error) {
 	feeds := s.Feeds()
 	for _, f := range feeds {
 		if f.Name() == name {

@@ -14,6 +14,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/confirm"
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/subscribe"
 )
 
 const (
@@ -112,18 +113,11 @@ func readEventsRequest(w http.ResponseWriter, r *http.Request) (api.EventsReques
 	return req, err
 }
 
-// subscription is a checked request for events.
-type subscription struct {
-	feed.Request
-	// member has no name if the subscriber is anonymous.
-	member confirm.Member
-	// ack, if set, is acknowledged instead of the cursor.
-	ack *cursor.Cursor
-}
-
-func newSubscription(req api.EventsRequest) (sub subscription, err error) {
-	sub.member = confirm.Member{Name: req.Subscriber, Instance: req.Instance}
-	sub.Request = feed.Request{Limit: req.Limit, Wait: time.Duration(req.Wait), Order: req.Order, Pack: req.Pack, Acknowledging: req.Subscriber != ""}
+func newSubscription(req api.EventsRequest) (sub subscribe.Request, err error) {
+	sub = subscribe.Request{
+		Request: feed.Request{Limit: req.Limit, Order: req.Order}, Wait: time.Duration(req.Wait), Pack: req.Pack,
+		Member: confirm.Member{Name: req.Subscriber, Instance: req.Instance},
+	}
 	if err := checkEventsRequest(req); err != nil {
 		return sub, err
 	}
@@ -139,7 +133,7 @@ func newSubscription(req api.EventsRequest) (sub subscription, err error) {
 	}
 	if req.Ack != "" {
 		ack, err := parseCursor(req.Ack)
-		sub.ack = &ack
+		sub.Ack = &ack
 		return sub, err
 	}
 	return sub, nil

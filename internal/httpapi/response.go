@@ -12,7 +12,8 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
-	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/internal/reader"
+	"github.com/gapless-feed/gapless/internal/subscribe"
 )
 
 // A write fails only if the caller has gone or stalled, so its error is dropped
@@ -48,12 +49,12 @@ func mustJSON[T any](value T) []byte {
 
 const writeBytes = 64 << 10
 
-// stallGuard cuts off a reader that takes nothing for feed.StallTimeout.
+// stallGuard cuts off a reader that takes nothing for reader.StallTimeout.
 type stallGuard struct{ w http.ResponseWriter }
 
 func (g stallGuard) Write(data []byte) (written int, err error) {
 	for written < len(data) && err == nil {
-		_ = http.NewResponseController(g.w).SetWriteDeadline(time.Now().Add(feed.StallTimeout))
+		_ = http.NewResponseController(g.w).SetWriteDeadline(time.Now().Add(reader.StallTimeout))
 		var n int
 		n, err = g.w.Write(data[written:min(len(data), written+writeBytes)])
 		written += n
@@ -76,22 +77,22 @@ func buffered(w http.ResponseWriter, write func(*bufio.Writer)) error {
 // eventsBody is the JSON of api.Batch or api.Rows. It is written by hand so that
 // rows, which are shared between subscribers, are neither decoded nor copied twice.
 type eventsBody struct {
-	events []store.Event
+	events []feed.Event
 	packed []idset.Set
 	// rest is what follows the list of events.
 	rest []byte
 }
 
-func rowsBody(events []store.Event) eventsBody {
-	return eventsBody{events: events, rest: append(store.IDsOf(events).AppendJSON([]byte(`],"ids":`)), '}')}
+func rowsBody(events []feed.Event) eventsBody {
+	return eventsBody{events: events, rest: append(feed.IDsOf(events).AppendJSON([]byte(`],"ids":`)), '}')}
 }
 
-func batchBody(batch feed.Batch, lease time.Duration) eventsBody {
+func batchBody(batch subscribe.Batch) eventsBody {
 	rest := batch.IDs.AppendJSON(append(make([]byte, 0, 256), `],"ids":`...))
 	rest = append(append(rest, `,"cursor":"`...), batch.Cursor.String()...)
 	rest = strconv.AppendBool(append(rest, `","more":`...), batch.More)
-	if lease > 0 {
-		rest = strconv.AppendInt(append(rest, `,"lease_ms":`...), lease.Milliseconds(), 10)
+	if batch.Lease > 0 {
+		rest = strconv.AppendInt(append(rest, `,"lease_ms":`...), batch.Lease.Milliseconds(), 10)
 	}
 	return eventsBody{events: batch.Events, packed: batch.Packed, rest: append(rest, '}')}
 }
@@ -107,7 +108,7 @@ func (b eventsBody) pieces(emit func([]byte)) {
 		emit(append(glue, `,"row":`...))
 		emit(b.events[i].Row)
 		glue = glue[:0]
-		if fault := b.events[i].Fault; fault != store.NoFault {
+		if fault := b.events[i].Fault; fault != feed.NoFault {
 			glue = append(append(glue, `,"error":`...), mustJSON(fault.String())...)
 		}
 		if b.packed != nil {

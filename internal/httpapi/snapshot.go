@@ -7,10 +7,11 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/reader"
 	"github.com/gapless-feed/gapless/internal/store"
 )
 
-func snapshot(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
+func snapshot(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
 	if err := (parameters{}).read(r); err != nil {
 		return err
 	}
@@ -52,7 +53,7 @@ func (l *snapshotLines) Row(table string, row store.StateRow) error {
 		return l.keepAlive()
 	}
 	l.rows++
-	if row.Fault != store.NoFault {
+	if row.Fault != feed.NoFault {
 		_, err := fmt.Fprintf(l.out, "%s\n", mustJSON(api.SnapshotLine{Table: table, ID: row.ID, Row: row.JSON, Error: row.Fault.String()}))
 		return err
 	}

@@ -19,7 +19,7 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 			for j, txn := range status.Feeds[i].Transactions {
 				status.Feeds[i].Transactions[j].Proxied = txn.Proxied || s.Relays(txn.PID)
 			}
-			status.Feeds[i].Subscribers = append([]api.SubscriberStatus{}, s.Hub.Subscribers(f.Name())...)
+			status.Feeds[i].Subscribers = append([]api.SubscriberStatus{}, s.Subscriptions.Subscribers(f)...)
 		})
 	}
 	all.Wait()

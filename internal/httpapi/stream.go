@@ -9,6 +9,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/reader"
 )
 
 const (
@@ -17,7 +18,7 @@ const (
 	heartbeat = 3 * time.Second
 )
 
-func (s *server) stream(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
+func (s *server) stream(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
 	req, err := readEventsRequest(w, r)
 	if err != nil {
 		return err
@@ -34,27 +35,27 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, f *feed.Feed) er
 		quiet = sub.Wait
 	}
 	sub.Wait = 0 // the first batch tells the subscriber where it stands
-	batch, lease, err := s.firstBatch(r.Context(), f, sub)
+	batch, err := s.Subscriptions.Next(r.Context(), f, sub)
 	// An EventSource shows its page no HTTP error, and gives up for good even on a 503.
 	if err != nil && (!strings.Contains(r.Header.Get("Accept"), eventStream) || answerFor(err).Code == api.CodeBadRequest) {
-		return s.noteReload(f, sub.member, err)
+		return err
 	}
 
 	w.Header().Set("Content-Type", eventStream)
 	w.Header().Set("X-Accel-Buffering", "no")
-	for ; err == nil; lease = 0 {
+	for err == nil {
 		sent := sendEvent(w, func(out *bufio.Writer) {
 			_, _ = fmt.Fprintf(out, "event: batch\nid: %s\ndata: ", batch.Cursor)
-			batchBody(batch, lease).writeTo(out)
+			batchBody(batch).writeTo(out)
 		})
 		if !sent || r.Method == http.MethodHead {
 			return nil
 		}
 		sub.Start, sub.Cursor, sub.Wait = feed.AtCursor, batch.Cursor, quiet
-		batch, err = f.Read(r.Context(), sub.Request)
+		batch, err = s.Subscriptions.Push(r.Context(), f, sub)
 	}
 	sendEvent(w, func(out *bufio.Writer) {
-		_, _ = fmt.Fprintf(out, "event: error\ndata: %s\n", mustJSON(api.ErrorBody{Error: answerFor(s.noteReload(f, sub.member, err))}))
+		_, _ = fmt.Fprintf(out, "event: error\ndata: %s\n", mustJSON(api.ErrorBody{Error: answerFor(err)}))
 	})
 	return nil
 }

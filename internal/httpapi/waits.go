@@ -7,10 +7,10 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/confirm"
-	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/reader"
 )
 
-func (s *server) ack(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
+func (s *server) ack(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
 	var req api.AckRequest
 	if err := decodeBody(w, r, &req); err != nil {
 		return err
@@ -22,16 +22,14 @@ func (s *server) ack(w http.ResponseWriter, r *http.Request, f *feed.Feed) error
 	if err != nil {
 		return err
 	}
-	member := confirm.Member{Name: req.Subscriber, Instance: req.Instance}
-	grant, err := s.renew(r.Context(), f, member, ack)
-	if err != nil {
-		return s.noteReload(f, member, err)
+	lease, err := s.Subscriptions.Ack(r.Context(), f, confirm.Member{Name: req.Subscriber, Instance: req.Instance}, ack)
+	if err == nil {
+		writeJSON(w, http.StatusOK, api.AckResponse{LeaseMS: lease.Milliseconds()})
 	}
-	writeJSON(w, http.StatusOK, api.AckResponse{LeaseMS: grant.Lease.Milliseconds()})
-	return nil
+	return err
 }
 
-func (s *server) leave(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
+func (s *server) leave(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
 	member := confirm.Member{Name: r.PathValue("name")}
 	if err := checkName(member.Name); err != nil {
 		return err
@@ -39,12 +37,12 @@ func (s *server) leave(w http.ResponseWriter, r *http.Request, f *feed.Feed) err
 	if err := (parameters{"instance": into(&member.Instance)}).read(r); err != nil {
 		return err
 	}
-	s.Hub.Leave(f.Name(), member)
+	s.Subscriptions.Leave(f, member)
 	w.WriteHeader(http.StatusNoContent)
 	return nil
 }
 
-func (s *server) wait(w http.ResponseWriter, r *http.Request, f *feed.Feed) error {
+func (s *server) wait(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
 	req := api.WaitRequest{For: api.Audience{All: true}, Timeout: api.Duration(s.WaitTimeout)}
 	if err := decodeBody(w, r, &req); err != nil {
 		return err
@@ -55,10 +53,7 @@ func (s *server) wait(w http.ResponseWriter, r *http.Request, f *feed.Feed) erro
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
-	if err := f.Recheck(ctx); err != nil {
-		return err
-	}
-	confirmed, err := s.Hub.Wait(ctx, f.Name(), req.For)
+	confirmed, err := s.Subscriptions.Wait(ctx, f, req.For)
 	if err == nil {
 		writeJSON(w, http.StatusOK, api.WaitResponse{Confirmed: append([]string{}, confirmed...)})
 	}

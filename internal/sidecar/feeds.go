@@ -14,14 +14,14 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/confirm"
-	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/reader"
 	"github.com/gapless-feed/gapless/proxy"
 	"github.com/gapless-feed/gapless/tracker"
 )
 
 // feedSet runs the configured feeds, and joins them to the proxy and the hub.
 type feedSet struct {
-	template feed.Options
+	template reader.Options
 	hub      *confirm.Hub
 	// defaultWait is the audience of connections that choose none.
 	defaultWait api.Audience
@@ -30,29 +30,29 @@ type feedSet struct {
 
 	// running belongs to the goroutine that calls set and stop.
 	running []runningFeed
-	feeds   atomic.Pointer[[]*feed.Feed]
+	feeds   atomic.Pointer[[]*reader.Feed]
 	// watching keeps an older watch from overtaking a newer one.
 	watching sync.Mutex
 }
 
 type runningFeed struct {
 	config config.Feed
-	feed   *feed.Feed
+	reader *reader.Reader
 	// stop returns once the feed has ended.
 	stop func()
 }
 
 func newFeedSet(cfg config.Config, hub *confirm.Hub, log *slog.Logger, registry prometheus.Registerer) *feedSet {
 	s := &feedSet{hub: hub, defaultWait: cfg.Wait, watch: func(proxy.Watch) {}}
-	s.template = feed.Options{
-		DSN: cfg.OwnDSN(), Pooled: cfg.Direct != "", Poll: cfg.Poll,
-		Logger: log, Metrics: feed.NewMetrics(registry), Changed: s.rewatch,
+	s.template = reader.Options{
+		DSN: cfg.OwnDSN(), Pooled: cfg.Direct != "", Poll: cfg.Poll, Epochs: hub,
+		Logger: log, Metrics: reader.NewMetrics(registry), Changed: s.rewatch,
 	}
-	s.feeds.Store(new([]*feed.Feed))
+	s.feeds.Store(new([]*reader.Feed))
 	return s
 }
 
-func (s *feedSet) all() []*feed.Feed { return *s.feeds.Load() }
+func (s *feedSet) all() []*reader.Feed { return *s.feeds.Load() }
 
 // set runs just these feeds. One whose settings are unchanged is left alone.
 func (s *feedSet) set(ctx context.Context, configs []config.Feed) error {
@@ -63,22 +63,22 @@ func (s *feedSet) set(ctx context.Context, configs []config.Feed) error {
 			retired = slices.Delete(retired, kept, kept+1)
 			continue
 		}
-		opts := s.template
-		opts.Feed = cfg
-		f, err := feed.New(ctx, opts)
+		// A reader of its own keeps a locked feed from delaying the others.
+		r, err := reader.New(ctx, s.template, cfg)
 		if err != nil {
 			return err
 		}
-		next[i] = runningFeed{config: cfg, feed: f}
+		next[i] = runningFeed{config: cfg, reader: r}
 	}
 	for _, r := range retired {
 		r.stop() // first, since a new feed may take over its name
 	}
-	feeds, confirmed := make([]*feed.Feed, len(next)), make([]confirm.Feed, len(next))
+	feeds, confirmed := make([]*reader.Feed, len(next)), make([]confirm.Feed, len(next))
 	for i := range next {
-		feeds[i], confirmed[i] = next[i].feed, next[i].feed
+		f := next[i].reader.Feeds()[0]
+		feeds[i], confirmed[i] = f, f
 		if next[i].stop == nil {
-			next[i].stop = next[i].feed.Start(ctx)
+			next[i].stop = next[i].reader.Start(ctx)
 		}
 	}
 	s.running = next

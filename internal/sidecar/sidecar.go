@@ -22,6 +22,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/confirm"
 	"github.com/gapless-feed/gapless/internal/httpapi"
 	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/internal/subscribe"
 	"github.com/gapless-feed/gapless/proxy"
 )
 
@@ -142,10 +143,11 @@ func assemble(opts Options) (*sidecar, error) {
 	}
 	s.http = &http.Server{
 		Handler: httpapi.New(httpapi.Options{
-			Feeds: s.feeds.all, Access: func() httpapi.Access { return *s.access.Load() }, Hub: s.hub,
-			Relays:  func(pid uint32) bool { return s.proxy != nil && s.proxy.Relays(pid) },
-			Metrics: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
-			Lease:   cfg.Lease, WaitTimeout: cfg.WaitTimeout, Version: opts.Version,
+			Feeds: s.feeds.all, Access: func() httpapi.Access { return *s.access.Load() },
+			Subscriptions: subscribe.Service{Hub: s.hub, Lease: cfg.Lease},
+			Relays:        func(pid uint32) bool { return s.proxy != nil && s.proxy.Relays(pid) },
+			Metrics:       promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
+			WaitTimeout:   cfg.WaitTimeout, Version: opts.Version,
 		}),
 		TLSConfig:         s.certificates.http.tlsConfig(),
 		ReadHeaderTimeout: httpHeaderTimeout,

@@ -178,9 +178,10 @@ func parseDSN(dsn string, mode pgx.QueryExecMode) (*pgx.ConnConfig, error) {
 
 // Backend identifies the server process behind one connection.
 type Backend struct {
-	PID      uint32
-	Started  time.Time
-	Database string
+	PID uint32
+	// Started is when the backend did, and ServerStarted when its postmaster did.
+	Started, ServerStarted time.Time
+	Database               string
 	// Address is the remote address of the socket.
 	Address string
 	// Direct says that no pooler stands in between.
@@ -193,9 +194,9 @@ type Backend struct {
 func Identify(ctx context.Context, conn *pgx.Conn) (Backend, error) {
 	b := Backend{Address: conn.PgConn().Conn().RemoteAddr().String()}
 	err := conn.QueryRow(ctx, `
-		SELECT pid, backend_start, current_database(),
+		SELECT pid, backend_start, pg_postmaster_start_time(), current_database(),
 		       ARRAY(SELECT pid FROM pg_stat_activity WHERE datname = current_database())
-		FROM pg_stat_get_activity(pg_backend_pid())`).Scan(&b.PID, &b.Started, &b.Database, &b.Neighbours)
+		FROM pg_stat_get_activity(pg_backend_pid())`).Scan(&b.PID, &b.Started, &b.ServerStarted, &b.Database, &b.Neighbours)
 	if err != nil {
 		return Backend{}, ExplainDenied(ctx, conn, fmt.Errorf("identify the backend: %w", err))
 	}

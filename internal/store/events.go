@@ -10,12 +10,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
 const (
-	// PageBytes bounds the rows' text in a page, unless its one row is larger.
-	PageBytes = 4 << 20
 	// smallRowBytes is the size up to which a row is fetched without asking first.
 	smallRowBytes = 4 << 10
 	// blockBytes is the most that is allocated at once for small rows.
@@ -24,58 +23,15 @@ const (
 	longPage = 1024
 )
 
-// Event is one row. Its bytes never change.
-type Event struct {
-	cursor.Mark
-	// Row is valid JSON in UTF-8, on one line: what to_jsonb gives, or else what
-	// to_json gives, or else null.
-	Row []byte
-	// Key is equal for rows with the same key; empty if the feed has none. An event
-	// with a fault shares its key with no other.
-	Key []byte
-	// Fault is set if and only if Row is null.
-	Fault RowFault
-}
-
-// Size is the memory that the event takes.
-func (e Event) Size() int {
-	const overhead = 80
-	return overhead + len(e.Row) + len(e.Key)
-}
-
-// Page is the lowest rows of a set of ids, ascending.
-type Page struct {
-	Events []Event
-	// Cut says that the set may have more rows, above the last event.
-	Cut bool
-}
-
-// Scanned returns the part of the set that the page answers for.
-func (p Page) Scanned(ids idset.Set) idset.Set {
-	if p.Cut {
-		return ids.Through(p.Events[len(p.Events)-1].ID)
-	}
-	return ids
-}
-
-// IDsOf returns the ids of the events.
-func IDsOf(events []Event) idset.Set {
-	var ids idset.Builder
-	for i := range events {
-		ids.Add(events[i].ID)
-	}
-	return ids.Set()
-}
-
 // pageQuery runs one of the reads, each of which begins with the columns of events.
 type pageQuery func(reads *pageReads, limit int, sizeCap int64) pgx.Rows
 
 // readPage reads the lowest rows among ids, up to limit. The page comes from one
 // statement. A row with no id goes to other. After an error that mayBeRowFault,
 // use salvagePage.
-func readPage(t *Table, ids idset.Set, limit int, query pageQuery, other func(pgx.Rows) error) (Page, error) {
+func readPage(t *Table, ids idset.Set, limit int, query pageQuery, other func(pgx.Rows) error) (feed.Page, error) {
 	page, err := readSized(&t.sql.quick, limit, query, other)
-	if err != nil || page.provablyLowest(ids) {
+	if err != nil || provablyLowest(page, ids) {
 		return page, err
 	}
 	return readSized(&t.sql.exact, limit, query, other)
@@ -84,33 +40,33 @@ func readPage(t *Table, ids idset.Set, limit int, query pageQuery, other func(pg
 // provablyLowest reports whether a quick read cannot have skipped a row, whatever its
 // plan. Only the last range can be incomplete. If it is the only one with rows, its own
 // ORDER BY chose them; otherwise they must leave no id out.
-func (p Page) provablyLowest(ids idset.Set) bool {
+func provablyLowest(p feed.Page, ids idset.Set) bool {
 	if !p.Cut {
 		return true
 	}
 	ranges := p.Scanned(ids).Ranges()
 	last := ranges[len(ranges)-1]
-	below, _ := slices.BinarySearchFunc(p.Events, last.Lo, func(e Event, id int64) int { return cmp.Compare(e.ID, id) })
+	below, _ := slices.BinarySearchFunc(p.Events, last.Lo, func(e feed.Event, id int64) int { return cmp.Compare(e.ID, id) })
 	return below == 0 || last.Hi-last.Lo == int64(len(p.Events)-below-1)
 }
 
 // readSized reads up to limit rows without having the server encode far more than
 // a page: it first asks for small rows only, and if there are large ones, asks
 // again for as many rows as fit.
-func readSized(reads *pageReads, limit int, query pageQuery, other func(pgx.Rows) error) (Page, error) {
+func readSized(reads *pageReads, limit int, query pageQuery, other func(pgx.Rows) error) (feed.Page, error) {
 	page, fit, err := scanPage(query(reads, limit, smallRowBytes), limit, other)
 	if err != nil || fit == 0 {
 		return page, err
 	}
 	page, fit, err = scanPage(query(reads, fit, maxRowBytes), fit, other)
 	if fit > 0 {
-		return Page{}, errFaultyRow
+		return feed.Page{}, errFaultyRow
 	}
 	return page, err
 }
 
 // scanPage returns the page, or else, if a row was withheld, how many rows fit in one.
-func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, fit int, err error) {
+func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page feed.Page, fit int, err error) {
 	defer rows.Close()
 	var (
 		block    arena
@@ -123,25 +79,25 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, 
 		id, xmin, size, row, key, fingerprint := raw[0], raw[1], raw[2], raw[3], raw[4], raw[5]
 		if id == nil {
 			if err := other(rows); err != nil {
-				return Page{}, 0, err
+				return feed.Page{}, 0, err
 			}
 			continue
 		}
 		if err := order.next(int64(binary.BigEndian.Uint64(id))); err != nil {
-			return Page{}, 0, err
+			return feed.Page{}, 0, err
 		}
 		if bytes += int64(len(row)); size != nil {
 			bytes += int64(binary.BigEndian.Uint64(size))
 		}
-		if page.Cut = page.Cut || bytes > PageBytes && fit > 0; page.Cut {
+		if page.Cut = page.Cut || bytes > feed.PageBytes && fit > 0; page.Cut {
 			continue
 		}
 		fit++
 		if withheld = withheld || size != nil; withheld {
 			continue
 		}
-		if faultOf(row) != NoFault {
-			return Page{}, 0, errFaultyRow
+		if faultOf(row) != feed.NoFault {
+			return feed.Page{}, 0, errFaultyRow
 		}
 		if fingerprint == nil {
 			fingerprint = row
@@ -150,13 +106,13 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page Page, 
 		if len(page.Events) == longPage {
 			page.Events = slices.Grow(page.Events, limit-longPage)
 		}
-		page.Events = append(page.Events, Event{Mark: mark, Row: block.keep(row), Key: block.keep(key)})
+		page.Events = append(page.Events, feed.Event{Mark: mark, Row: block.keep(row), Key: block.keep(key)})
 	}
 	if err := rows.Err(); err != nil {
-		return Page{}, 0, fmt.Errorf("read events: %w", err)
+		return feed.Page{}, 0, fmt.Errorf("read events: %w", err)
 	}
 	if withheld {
-		return Page{}, fit, nil
+		return feed.Page{}, fit, nil
 	}
 	page.Cut = page.Cut || len(page.Events) == limit
 	return page, 0, nil

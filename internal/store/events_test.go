@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -19,11 +20,11 @@ func TestAPageIsTrustedOnlyIfNoPlanCouldHaveSkippedARow(t *testing.T) {
 		{[]int64{3, 11}, true, false},
 		{[]int64{3, 10, 12}, true, false},
 	} {
-		page := Page{Cut: c.cut}
+		page := feed.Page{Cut: c.cut}
 		for _, id := range c.ids {
-			page.Events = append(page.Events, Event{Mark: cursor.Mark{ID: id}})
+			page.Events = append(page.Events, feed.Event{Mark: cursor.Mark{ID: id}})
 		}
-		if got := page.provablyLowest(asked); got != c.want {
+		if got := provablyLowest(page, asked); got != c.want {
 			t.Errorf("%v, cut %t: got %t", c.ids, c.cut, got)
 		}
 	}

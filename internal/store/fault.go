@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/gapless-feed/gapless/internal/feed"
 )
 
 const (
@@ -14,29 +16,6 @@ const (
 	maxRowDepth = 9_990
 )
 
-// RowFault says why a row cannot be given as JSON.
-type RowFault uint8
-
-// The faults of a row.
-const (
-	NoFault RowFault = iota
-	FaultEncoding
-	FaultTooLarge
-	FaultTooDeep
-	FaultConversion
-)
-
-// String is for subscribers. PostgreSQL's own message can quote the row, so it is not used.
-func (f RowFault) String() string {
-	return [...]string{
-		NoFault:         "",
-		FaultEncoding:   "the row holds text that cannot be converted to UTF-8",
-		FaultTooLarge:   "the row is larger than 256 MiB as JSON",
-		FaultTooDeep:    "the row's JSON is nested too deeply",
-		FaultConversion: "PostgreSQL cannot convert the row to JSON; call to_json on the row to see why",
-	}[f]
-}
-
 const (
 	stateInvalidBytes   errorState = "22021"
 	stateUntranslatable errorState = "22P05"
@@ -44,30 +23,30 @@ const (
 	stateTooDeep        errorState = "54001"
 )
 
-func faultOfState(state errorState) RowFault {
+func faultOfState(state errorState) feed.RowFault {
 	switch state {
 	case stateInvalidBytes, stateUntranslatable:
-		return FaultEncoding
+		return feed.FaultEncoding
 	case stateTooLarge:
-		return FaultTooLarge
+		return feed.FaultTooLarge
 	case stateTooDeep:
-		return FaultTooDeep
+		return feed.FaultTooDeep
 	default:
-		return FaultConversion
+		return feed.FaultConversion
 	}
 }
 
 // faultOf checks JSON that PostgreSQL has rendered.
-func faultOf(row []byte) RowFault {
+func faultOf(row []byte) feed.RowFault {
 	switch {
 	case len(row) > maxRowBytes:
-		return FaultTooLarge
+		return feed.FaultTooLarge
 	case !utf8.Valid(row): // a UTF8 database does not check what it sends
-		return FaultEncoding
+		return feed.FaultEncoding
 	case len(row) > 2*maxRowDepth && nestedTooDeeply(row):
-		return FaultTooDeep
+		return feed.FaultTooDeep
 	}
-	return NoFault
+	return feed.NoFault
 }
 
 func nestedTooDeeply(row []byte) bool {

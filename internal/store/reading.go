@@ -9,20 +9,19 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
-// Reading is a transaction in which every read sees one snapshot.
+// Reading is a transaction in which every read sees one snapshot. It implements feed.Reading.
 type Reading struct {
-	State
-	// Top is the highest row's id; nil if the table is empty.
-	Top *int64
 	// BackendAlive says that the backend given to Begin still runs on this server,
 	// which has therefore not restarted since that backend read anything.
 	BackendAlive bool
 
-	tx    pgx.Tx
-	table *Table
+	header feed.Header
+	tx     pgx.Tx
+	table  *Table
 }
 
 // Begin starts a Reading of the table, and of the state tables if there are any.
@@ -33,7 +32,7 @@ func Begin(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, other
 		return nil, err
 	}
 	r := &Reading{tx: tx, table: t}
-	err = tx.QueryRow(ctx, t.sql.header, backend.PID, backend.Started).Scan(append(r.targets(), &r.Top, &r.BackendAlive)...)
+	err = tx.QueryRow(ctx, t.sql.header, backend.PID, backend.Started).Scan(append(stateTargets(&r.header.State), &r.header.Top, &r.BackendAlive)...)
 	if err != nil {
 		r.Close(ctx)
 		return nil, fmt.Errorf("read the state of %s: %w", t.Name, err)
@@ -70,21 +69,24 @@ func undoFailure(ctx context.Context, tx pgx.Tx) error {
 	return err
 }
 
+// Header returns what the reading's first statement found.
+func (r *Reading) Header() feed.Header { return r.header }
+
 // Close ends the transaction. If it cannot, pgx closes the connection.
 func (r *Reading) Close(ctx context.Context) { _ = r.tx.Rollback(ctx) }
 
 // CheckSequence refuses a table with a row that its sequence has not reached.
 func (r *Reading) CheckSequence() error {
-	if r.Top == nil || r.Issued == nil || *r.Issued >= *r.Top {
+	if r.header.Top == nil || r.header.Issued == nil || *r.header.Issued >= *r.header.Top {
 		return nil
 	}
-	return r.table.idAhead(*r.Top)
+	return r.table.idAhead(*r.header.Top)
 }
 
 // Events returns the lowest rows among ids.
-func (r *Reading) Events(ctx context.Context, ids idset.Set, limit int) (Page, error) {
+func (r *Reading) Events(ctx context.Context, ids idset.Set, limit int) (feed.Page, error) {
 	if ids.Empty() {
-		return Page{}, nil
+		return feed.Page{}, nil
 	}
 	lo, hi := bounds(ids)
 	query := func(reads *pageReads, limit int, sizeCap int64) pgx.Rows {
@@ -96,7 +98,7 @@ func (r *Reading) Events(ctx context.Context, ids idset.Set, limit int) (Page, e
 		return page, err
 	}
 	if err := undoFailure(ctx, r.tx); err != nil {
-		return Page{}, fmt.Errorf("read events: %w", err)
+		return feed.Page{}, fmt.Errorf("read events: %w", err)
 	}
 	return salvagePage(ctx, r.tx, r.table, ids, limit, query, nil)
 }
@@ -117,6 +119,9 @@ func (r *Reading) Present(ctx context.Context, ids idset.Set, limit int64) (idse
 
 // Present returns the lowest ids, up to limit, that have a row. It reads only the index.
 func Present(ctx context.Context, conn querier, t *Table, ids idset.Set, limit int64) (idset.Set, error) {
+	if ids.Empty() {
+		return ids, nil
+	}
 	lo, hi := bounds(ids)
 	query := t.sql.presentInMany
 	if len(lo) == 1 {
@@ -132,8 +137,8 @@ func Present(ctx context.Context, conn querier, t *Table, ids idset.Set, limit i
 
 // AllPresent reports whether every one of ids has a row.
 func (r *Reading) AllPresent(ctx context.Context, ids idset.Set) (bool, error) {
-	if ids.Empty() {
-		return true, nil
+	if ids.Empty() || ids.Max() == idset.MaxID {
+		return ids.Empty(), nil
 	}
 	var rows int64
 	lo, hi := bounds(ids)
@@ -155,15 +160,15 @@ func (r *Reading) Partitions(ctx context.Context) ([]uint32, error) {
 
 // Pruned returns which of ids the prune records name, leaving out the records
 // that the snapshot since sees.
-func (r *Reading) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapshot) (Pruning, error) {
+func (r *Reading) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapshot) (feed.Pruning, error) {
 	if r.table.SetupID == 0 || ids.Empty() {
-		return Pruning{}, nil
+		return feed.Pruning{}, nil
 	}
 	var records [][]int64
 	query := "SELECT " + pruneRecords(r.table, `hi >= $1 AND lo <= $2 AND NOT pg_visible_in_snapshot(xid, $3::text::pg_snapshot)`)
 	if err := r.tx.QueryRow(ctx, query, ids.Min(), ids.Max(), string(cmp.Or(since, seesNothing))).Scan(&records); err != nil {
-		return Pruning{}, fmt.Errorf("read the prune records of %s: %w", r.table.Name, err)
+		return feed.Pruning{}, fmt.Errorf("read the prune records of %s: %w", r.table.Name, err)
 	}
 	all := pruningOf(records)
-	return Pruning{Exact: all.Exact.Intersect(ids), Spans: all.Spans.Intersect(ids)}, nil
+	return feed.Pruning{Exact: all.Exact.Intersect(ids), Spans: all.Spans.Intersect(ids)}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -27,7 +28,7 @@ func rehearse(ctx context.Context, conn *pgx.Conn, t *Table) error {
 	}
 	// PostgreSQL checks a statement's rights before it runs, so ids with no row will do.
 	none := idset.Of(idset.MaxID)
-	if _, err := ReadTail(ctx, conn, t, TailQuery{IDs: none, Limit: 1, Floor: idset.MaxID}); err != nil {
+	if _, err := ReadTail(ctx, conn, t, backend, feed.TailQuery{IDs: none, Limit: 1, Floor: idset.MaxID, Statistics: true}); err != nil {
 		return err
 	}
 	r, err := Begin(ctx, conn, t, backend)

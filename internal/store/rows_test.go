@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
@@ -35,20 +36,23 @@ var everyID = idset.Above(0)
 
 // source is the table events, as a feed reads it.
 type source struct {
-	t     *testing.T
-	conn  *pgx.Conn
-	table *store.Table
+	t       *testing.T
+	conn    *pgx.Conn
+	table   *store.Table
+	backend store.Backend
 }
 
-func openSource(t *testing.T, dsn string, feed store.Source) source {
+func openSource(t *testing.T, dsn string, settings store.Source) source {
 	t.Helper()
 	conn, err := store.ConnectReader(t.Context(), dsn)
 	pgtest.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close(t.Context()) })
-	feed.Table = "events"
-	table, err := store.Inspect(t.Context(), conn, feed)
+	settings.Table = "events"
+	table, err := store.Inspect(t.Context(), conn, settings)
 	pgtest.Must(t, err)
-	return source{t, conn, table}
+	backend, err := store.Identify(t.Context(), conn)
+	pgtest.Must(t, err)
+	return source{t, conn, table, backend}
 }
 
 func databaseWith(t *testing.T, encoding, schema string) *pgtest.DB {
@@ -63,9 +67,9 @@ func databaseWith(t *testing.T, encoding, schema string) *pgtest.DB {
 	return db
 }
 
-func (s source) tail(ids idset.Set, limit int) store.Tail {
+func (s source) tail(ids idset.Set, limit int) feed.TailResult {
 	s.t.Helper()
-	tail, err := store.ReadTail(s.t.Context(), s.conn, s.table, store.TailQuery{IDs: ids, Limit: limit})
+	tail, err := store.ReadTail(s.t.Context(), s.conn, s.table, s.backend, feed.TailQuery{IDs: ids, Limit: limit})
 	pgtest.Must(s.t, err)
 	return tail
 }
@@ -100,53 +104,53 @@ func TestNoRowStopsARead(t *testing.T) {
 	for name, c := range map[string]struct {
 		encoding, schema, good, odd string
 		want                        string
-		fault                       store.RowFault
+		fault                       feed.RowFault
 	}{
 		"zero":              {schema: jsonEvents, good: `'1'`, odd: `'"a\u0000b"'`, want: `{"id":2,"item":"a\u0000b"}`},
 		"half a pair":       {schema: jsonEvents, good: `'1'`, odd: `'"\ud83d"'`, want: `{"id":2,"item":"\ud83d"}`},
 		"number, in lines":  {schema: jsonEvents, good: `'1'`, odd: "'[\r\n1e200000,\n\"a b\"]'", want: `{"id":2,"item":[1e200000,"a b"]}`},
 		"escape in ASCII":   {encoding: "SQL_ASCII", schema: jsonEvents, good: `'1'`, odd: `'"\u00e9"'`, want: `{"id":2,"item":"\u00e9"}`},
-		"byte in ASCII":     {encoding: "SQL_ASCII", schema: textEvents, good: `E'\xC3\xA9'`, odd: `E'\xE9'`, fault: store.FaultEncoding},
-		"byte in json":      {encoding: "SQL_ASCII", schema: jsonEvents, good: `'1'`, odd: `E'"\xE9\\u0000"'`, fault: store.FaultEncoding},
-		"untranslatable":    {encoding: "WIN1252", schema: textEvents, good: `E'\xE9'`, odd: `E'\x81'`, fault: store.FaultEncoding},
-		"corrupt UTF-8":     {schema: textEvents + `CREATE CAST (bytea AS text) WITHOUT FUNCTION;`, good: `'a'`, odd: `'\xE9'::bytea::text`, fault: store.FaultEncoding},
-		"raising cast":      {schema: moodEvents, good: `'good'`, odd: `'bad'`, fault: store.FaultConversion},
-		"too deep for Go":   {schema: jsonEvents, good: nested(9_989), odd: nested(9_990), fault: store.FaultTooDeep},
-		"too deep for both": {schema: jsonEvents + `SET max_stack_depth = '7MB';`, good: `to_json(repeat('["', 20000))`, odd: nested(30_000), fault: store.FaultTooDeep},
+		"byte in ASCII":     {encoding: "SQL_ASCII", schema: textEvents, good: `E'\xC3\xA9'`, odd: `E'\xE9'`, fault: feed.FaultEncoding},
+		"byte in json":      {encoding: "SQL_ASCII", schema: jsonEvents, good: `'1'`, odd: `E'"\xE9\\u0000"'`, fault: feed.FaultEncoding},
+		"untranslatable":    {encoding: "WIN1252", schema: textEvents, good: `E'\xE9'`, odd: `E'\x81'`, fault: feed.FaultEncoding},
+		"corrupt UTF-8":     {schema: textEvents + `CREATE CAST (bytea AS text) WITHOUT FUNCTION;`, good: `'a'`, odd: `'\xE9'::bytea::text`, fault: feed.FaultEncoding},
+		"raising cast":      {schema: moodEvents, good: `'good'`, odd: `'bad'`, fault: feed.FaultConversion},
+		"too deep for Go":   {schema: jsonEvents, good: nested(9_989), odd: nested(9_990), fault: feed.FaultTooDeep},
+		"too deep for both": {schema: jsonEvents + `SET max_stack_depth = '7MB';`, good: `to_json(repeat('["', 20000))`, odd: nested(30_000), fault: feed.FaultTooDeep},
 		"too large": {schema: `CREATE TABLE events (id bigserial PRIMARY KEY, item text COMPRESSION lz4, kind int);`,
-			good: `'a'`, odd: `repeat(repeat('x', 1 << 20), 257)`, fault: store.FaultTooLarge},
+			good: `'a'`, odd: `repeat(repeat('x', 1 << 20), 257)`, fault: feed.FaultTooLarge},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := databaseWith(t, c.encoding, c.schema+fmt.Sprintf(`INSERT INTO events (item) VALUES (%s), (%s), (%[1]s);
 				CREATE VIEW newest AS SELECT * FROM events ORDER BY id DESC`, c.good, c.odd))
-			feed := store.Source{Key: "item"}
-			if c.fault == store.FaultTooLarge {
-				feed.Key = "kind" // every read renders the key
+			settings := store.Source{Key: "item"}
+			if c.fault == feed.FaultTooLarge {
+				settings.Key = "kind" // every read renders the key
 			}
-			s := openSource(t, db.DSN(), feed)
+			s := openSource(t, db.DSN(), settings)
 			want := pgtest.Column[string](t, s.conn, `SELECT to_jsonb(e)::text FROM events e WHERE id <> 2 ORDER BY id`)
-			if c.fault != store.NoFault {
+			if c.fault != feed.NoFault {
 				c.want = "null"
 			}
 			want = slices.Insert(want, 1, c.want)
-			check := func(via string, i int, row []byte, fault store.RowFault) {
+			check := func(via string, i int, row []byte, fault feed.RowFault) {
 				t.Helper()
-				wantFault := []store.RowFault{store.NoFault, c.fault, store.NoFault}[i]
+				wantFault := []feed.RowFault{feed.NoFault, c.fault, feed.NoFault}[i]
 				if string(row) != want[i] || fault != wantFault || !utf8.Valid(row) || !json.Valid(fmt.Appendf(nil, "[[[%s]]]", row)) {
 					t.Errorf("%s: row %d is %.80s with fault %q, want %.80s with %q", via, i+1, row, fault, want[i], wantFault)
 				}
 			}
 
-			var events []store.Event
+			var events []feed.Event
 			for ids, more := everyID, true; more; {
 				tail := s.tail(ids, 10)
-				if !tail.Describes(s.table) || *tail.Lowest != 1 || *tail.Issued != 3 {
+				if tail.Definition != s.table.ForFeed().Definition || *tail.Lowest != 1 || *tail.Issued != 3 {
 					t.Fatalf("the tail's state is %+v", tail.State)
 				}
 				events, ids, more = append(events, tail.Events...), ids.Minus(tail.Scanned(ids)), tail.Cut
 			}
-			if got := store.IDsOf(events).String(); got != "1-3" {
+			if got := feed.IDsOf(events).String(); got != "1-3" {
 				t.Fatalf("got ids %s", got)
 			}
 			if string(events[0].Key) != string(events[2].Key) || string(events[0].Key) == string(events[1].Key) {
@@ -161,12 +165,12 @@ func TestNoRowStopsARead(t *testing.T) {
 				}
 			})
 			marks, err := store.Marks(t.Context(), s.conn, s.table, idset.Of(2))
-			if err != nil || c.fault != store.FaultTooLarge && marks[2] != events[1].Mark {
+			if err != nil || c.fault != feed.FaultTooLarge && marks[2] != events[1].Mark {
 				t.Errorf("got marks %v (%v), want %v", marks, err, events[1].Mark)
 			}
 
 			for _, table := range []string{"events", "newest"} {
-				if table == "newest" && c.fault == store.FaultTooLarge {
+				if table == "newest" && c.fault == feed.FaultTooLarge {
 					continue // it takes seconds, and goes the same way
 				}
 				rows, err := s.stream(table)
@@ -175,7 +179,7 @@ func TestNoRowStopsARead(t *testing.T) {
 				}
 				if table == "newest" {
 					slices.Reverse(rows)
-				} else if id := rows[1].ID; c.fault != store.NoFault && (id == nil || *id != 2) {
+				} else if id := rows[1].ID; c.fault != feed.NoFault && (id == nil || *id != 2) {
 					t.Errorf("the faulty row has id %v", id)
 				}
 				for i, row := range rows {
@@ -219,7 +223,7 @@ func TestOtherFailuresAreNotBlamedOnARow(t *testing.T) {
 	db := databaseWith(t, "", moodEvents+`ALTER TABLE events ADD owner int; INSERT INTO events (item) VALUES ('bad'), ('locked')`)
 	s := openSource(t, db.DSN(), store.Source{Key: "owner"})
 	read := func(limit int) error {
-		_, err := store.ReadTail(t.Context(), s.conn, s.table, store.TailQuery{IDs: everyID, Limit: limit})
+		_, err := store.ReadTail(t.Context(), s.conn, s.table, s.backend, feed.TailQuery{IDs: everyID, Limit: limit})
 		return err
 	}
 	if err := read(2); !store.IsLockTimeout(err) {
@@ -240,8 +244,8 @@ func TestManyOddRows(t *testing.T) {
 	reads := 0
 	for ids, more := everyID, true; more; reads++ {
 		tail := s.tail(ids, 2000)
-		if scanned := tail.Scanned(ids); !store.IDsOf(tail.Events).Equal(scanned.Through(8000)) {
-			t.Fatalf("a page answers for %s, and has %s", scanned, store.IDsOf(tail.Events))
+		if scanned := tail.Scanned(ids); !feed.IDsOf(tail.Events).Equal(scanned.Through(8000)) {
+			t.Fatalf("a page answers for %s, and has %s", scanned, feed.IDsOf(tail.Events))
 		}
 		ids, more = ids.Minus(tail.Scanned(ids)), tail.Cut
 	}
@@ -277,7 +281,7 @@ func TestAFaultyRowKeepsAReadingInItsSnapshot(t *testing.T) {
 		db.Exec(t, `DELETE FROM events; INSERT INTO events (item) VALUES ('good')`)
 		for range 2 {
 			page, err := r.Events(t.Context(), everyID, 10)
-			if got := store.IDsOf(page.Events).String(); err != nil || got != "1-2" || page.Cut {
+			if got := feed.IDsOf(page.Events).String(); err != nil || got != "1-2" || page.Cut {
 				t.Fatalf("got ids %s (%v), cut: %t", got, err, page.Cut)
 			}
 		}
@@ -307,8 +311,8 @@ func TestReadsTakeTheLowestRowsAndStopEarly(t *testing.T) {
 		want string
 	}{{everyID, "1-2,4-9"}, {many.Set(), "1-2,4-6,21-22,24"}, {idset.Of(2, 3).Union(idset.Above(10)), "2,11-12,14-18"}, {idset.Of(2).Union(idset.Above(13)), "2,14-20"}} {
 		s := openSource(t, db.DSN(), store.Source{})
-		if tail := s.tail(c.ids, 8); store.IDsOf(tail.Events).String() != c.want || !tail.Cut {
-			t.Errorf("the tail has %s, want %s", store.IDsOf(tail.Events), c.want)
+		if tail := s.tail(c.ids, 8); feed.IDsOf(tail.Events).String() != c.want || !tail.Cut {
+			t.Errorf("the tail has %s, want %s", feed.IDsOf(tail.Events), c.want)
 		}
 		s.reading(func(r *store.Reading) {
 			const entriesRead = `SELECT pg_stat_get_xact_tuples_returned('events_pkey'::regclass) + pg_stat_get_xact_tuples_returned('events'::regclass)`
@@ -317,8 +321,8 @@ func TestReadsTakeTheLowestRowsAndStopEarly(t *testing.T) {
 			pgtest.Must(t, err)
 			present, err := r.Present(t.Context(), c.ids, 8)
 			pgtest.Must(t, err)
-			if present.String() != c.want || !present.Equal(store.IDsOf(page.Events)) {
-				t.Errorf("got events %s and ids %s, want %s", store.IDsOf(page.Events), present, c.want)
+			if present.String() != c.want || !present.Equal(feed.IDsOf(page.Events)) {
+				t.Errorf("got events %s and ids %s, want %s", feed.IDsOf(page.Events), present, c.want)
 			}
 			if read := pgtest.Value[int](t, s.conn, entriesRead) - before; read > 100 {
 				t.Errorf("it read %d entries for %s", read, c.want)

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -32,23 +33,23 @@ type salvaged struct {
 }
 
 // asRow returns the JSON to deliver for a row that was rendered by to_jsonb, or else by to_json.
-func (s salvaged) asRow() ([]byte, RowFault) {
+func (s salvaged) asRow() ([]byte, feed.RowFault) {
 	const null = "null"
 	if s.Text == nil {
 		return []byte(null), faultOfState(s.State)
 	}
-	if fault := faultOf(s.Text); fault != NoFault {
+	if fault := faultOf(s.Text); fault != feed.NoFault {
 		return []byte(null), fault
 	}
 	if s.Attempt == 0 {
-		return s.Text, NoFault
+		return s.Text, feed.NoFault
 	}
 	// A json value keeps the line breaks that it was typed with.
 	var line bytes.Buffer
 	if json.Compact(&line, s.Text) != nil {
-		return []byte(null), FaultConversion
+		return []byte(null), feed.FaultConversion
 	}
-	return line.Bytes(), NoFault
+	return line.Bytes(), feed.NoFault
 }
 
 // salvage renders the rows of a query one at a time, so that a failure costs only
@@ -106,7 +107,7 @@ func salvageBlock(parts []attempts) string {
 				EXIT WHEN bytes > %d OR clock_timestamp() > deadline;
 			END LOOP;
 			OPEN salvaged FOR SELECT v, s, a FROM unnest(texts, states, attempts) WITH ORDINALITY AS r(v, s, a, n) ORDER BY n;
-		END`, salvageTime.Milliseconds(), eachRow.String(), PageBytes)
+		END`, salvageTime.Milliseconds(), eachRow.String(), feed.PageBytes)
 }
 
 // next returns the parts of some more rows, in the query's order; none at the end.
@@ -162,13 +163,13 @@ type rowVersion struct {
 }
 
 // salvagedEvent makes an event of its eventParts.
-func (s rowShape) salvagedEvent(version rowVersion, parts []salvaged) Event {
+func (s rowShape) salvagedEvent(version rowVersion, parts []salvaged) feed.Event {
 	row, key, fingerprint := parts[0], parts[1].Text, parts[2].Text
 	if s.fingerprint == "" && row.Text != nil {
 		fingerprint = row.Text
 	}
-	e := Event{Mark: cursor.Mark{ID: version.ID, Xmin: version.Xmin, Hash: hashOf(fingerprint)}, Key: key}
-	if e.Row, e.Fault = row.asRow(); s.key != "" && (e.Fault != NoFault || key == nil) {
+	e := feed.Event{Mark: cursor.Mark{ID: version.ID, Xmin: version.Xmin, Hash: hashOf(fingerprint)}, Key: key}
+	if e.Row, e.Fault = row.asRow(); s.key != "" && (e.Fault != feed.NoFault || key == nil) {
 		e.Key = fmt.Appendf(nil, "#%d", e.ID) // every other key is a JSON array
 	}
 	return e
@@ -176,55 +177,55 @@ func (s rowShape) salvagedEvent(version rowVersion, parts []salvaged) Event {
 
 // salvagePage does the work of a readPage that failed, in a transaction from beginSnapshot.
 // A row that readPage can deliver comes out the same here.
-func salvagePage(ctx context.Context, tx pgx.Tx, t *Table, ids idset.Set, limit int, query pageQuery, other func(pgx.Rows) error) (Page, error) {
+func salvagePage(ctx context.Context, tx pgx.Tx, t *Table, ids idset.Set, limit int, query pageQuery, other func(pgx.Rows) error) (feed.Page, error) {
 	// If the statement fails even with no rows to render, no row is to blame.
 	if _, _, err := scanPage(query(&t.sql.quick, 0, 0), 0, other); err != nil {
-		return Page{}, err
+		return feed.Page{}, err
 	}
 	page, err := salvageEvents(ctx, tx, t, ids, limit)
 	if err != nil {
-		return Page{}, fmt.Errorf("read events one at a time: %w", err)
+		return feed.Page{}, fmt.Errorf("read events one at a time: %w", err)
 	}
 	return page, nil
 }
 
-func salvageInNewSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, ids idset.Set, limit int, query pageQuery, other func(pgx.Rows) error) (Page, error) {
+func salvageInNewSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, ids idset.Set, limit int, query pageQuery, other func(pgx.Rows) error) (feed.Page, error) {
 	tx, err := beginSnapshot(ctx, conn, t)
 	if err != nil {
-		return Page{}, err
+		return feed.Page{}, err
 	}
 	defer func() { _ = tx.Rollback(ctx) }() // if it cannot, pgx closes the connection
 	return salvagePage(ctx, tx, t, ids, limit, query, other)
 }
 
-func salvageEvents(ctx context.Context, tx pgx.Tx, t *Table, ids idset.Set, limit int) (page Page, err error) {
+func salvageEvents(ctx context.Context, tx pgx.Tx, t *Table, ids idset.Set, limit int) (page feed.Page, err error) {
 	lo, hi := bounds(ids)
 	listing, _ := tx.Query(ctx, t.sql.versions, lo, hi, limit)
 	versions, err := pgx.CollectRows(listing, pgx.RowToStructByPos[rowVersion])
 	if err != nil {
-		return Page{}, err
+		return feed.Page{}, err
 	}
 	var order ascending
 	wanted := make([]int64, len(versions))
 	for i, version := range versions {
 		if err := order.next(version.ID); err != nil {
-			return Page{}, err
+			return feed.Page{}, err
 		}
 		wanted[i] = version.ID
 	}
 	s, err := openSalvage(ctx, tx, t.sql.shape.eventParts(),
 		fmt.Sprintf("SELECT t.* FROM %s t WHERE t.%s = ANY ($1::int8[]) ORDER BY t.%[2]s LIMIT $2", t.Name, t.ID), wanted, len(wanted))
 	if err != nil {
-		return Page{}, err
+		return feed.Page{}, err
 	}
 	rows, err := s.next(ctx)
 	if err != nil {
-		return Page{}, err
+		return feed.Page{}, err
 	}
 	size := 0
 	for i, parts := range rows {
 		e := t.sql.shape.salvagedEvent(versions[i], parts)
-		if size += len(e.Row); size > PageBytes && i > 0 {
+		if size += len(e.Row); size > feed.PageBytes && i > 0 {
 			break
 		}
 		page.Events = append(page.Events, e)

@@ -17,8 +17,8 @@ type Sequence struct {
 	Name string
 	// File changes whenever the sequence is restarted or altered.
 	File uint32
-	// Type is the OID of its data type: smallint, integer or bigint.
-	Type uint32
+	// Parameters changes with its type, step, bounds or cache, but not when it is restarted.
+	Parameters string
 	// Min is the lowest id that it can hand out.
 	Min int64
 	// Readable says that this role may read its position.
@@ -80,11 +80,11 @@ func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, ro
 		schemaUsable bool
 	)
 	err := conn.QueryRow(ctx, `
-		SELECT format('%I.%I', n.nspname, c.relname), c.relfilenode, s.seqtypid, s.seqmin, s.seqmax, has_sequence_privilege(c.oid, 'SELECT'),
+		SELECT format('%I.%I', n.nspname, c.relname), c.relfilenode, s::text, s.seqmin, s.seqmax, has_sequence_privilege(c.oid, 'SELECT'),
 		       s.seqcache, s.seqincrement, s.seqcycle, c.relpersistence = 'p', quote_ident(n.nspname), has_schema_privilege(n.oid, 'USAGE')
 		FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE s.seqrelid = $1`, oid).
-		Scan(&s.Name, &s.File, &s.Type, &s.Min, &s.max, &s.Readable, &o.cache, &o.step, &o.cycles, &o.logged, &schema, &schemaUsable)
+		Scan(&s.Name, &s.File, &s.Parameters, &s.Min, &s.max, &s.Readable, &o.cache, &o.step, &o.cycles, &o.logged, &schema, &schemaUsable)
 	if err != nil {
 		return o, fmt.Errorf("read the sequence of %s: %w", t.Name, err)
 	}

@@ -38,7 +38,7 @@ type statements struct {
 // pageReads give rows in an order that the reader must verify.
 type pageReads struct {
 	events string // $3 limit, $4 size above which a row's text is withheld
-	tail   string // as events, $5 the last known floor, $6 the previous snapshot if set up
+	tail   string // as events, and the parameters of stateColumns.tail
 }
 
 // seesNothing stands in for the empty snapshot, which PostgreSQL cannot parse.
@@ -50,29 +50,15 @@ func newStatements(t *Table, shape rowShape) statements {
 	inRange := fmt.Sprintf(`FROM %s t WHERE t.%s BETWEEN r.lo AND r.hi`, t.Name, t.ID)
 	firstInRange := fmt.Sprintf(`%s ORDER BY t.%s LIMIT $3`, inRange, t.ID)
 
-	issued, generation, snapshot, pruned := "NULL::int8", "0::int8", "''::text", "NULL::int8[]"
-	if t.Sequence.Readable {
-		// Unlike pg_sequences, a plain read of the sequence takes no lock that the fence would see.
-		issued = fmt.Sprintf(`(SELECT last_value - (NOT is_called)::int FROM %s)`, t.Sequence.Name)
-	}
-	if t.SetupID != 0 {
-		generation = fmt.Sprintf(`coalesce((SELECT generation FROM gapless.feeds WHERE feed = %d::oid), 0)`, t.OID)
-		snapshot = `pg_current_snapshot()::text`
-		pruned = pruneRecords(t, `xid >= pg_snapshot_xmin($6::text::pg_snapshot) AND NOT pg_visible_in_snapshot(xid, $6::text::pg_snapshot)`)
-	}
-	// The name resolves again whenever the table is dropped or renamed.
-	state := fmt.Sprintf(`%s::regclass::oid, coalesce(pg_relation_filenode(%d::oid), 0), %s, %s, %s, %s`,
-		quoteLiteral(t.Name), t.Sequence.OID, generation, setupIDOf(fmt.Sprintf("%d::oid", t.OID)), issued, snapshot)
-
+	state := newStateColumns(t)
 	reads := func(ranges, cutOff string) pageReads {
 		events := fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
 				SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END,
 				       CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s %[7]s
 			) e %[8]s`, ranges, t.ID, shape.size, rowAsJSONB, shape.key.jsonb(), shape.fingerprint.jsonb(), firstInRange, cutOff)
 		// One statement, so one snapshot. The state is the row with no id.
-		tail := fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text,
-				%[1]s, (SELECT t.%[2]s::int8 FROM %[3]s t WHERE t.%[2]s >= $5::int8 ORDER BY t.%[2]s LIMIT 1), %[4]s
-			UNION ALL SELECT *, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM (%[5]s) events`, state, t.ID, t.Name, pruned, events)
+		tail := fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text, %s %s
+			UNION ALL SELECT *%s FROM (%s) events`, strings.Join(state.tail, ", "), state.from, strings.Repeat(", NULL", len(state.tail)), events)
 		return pageReads{events: events, tail: tail}
 	}
 	// PostgreSQL knows that the ranges come in order of n, so it sorts the ids of one
@@ -92,7 +78,7 @@ func newStatements(t *Table, shape rowShape) statements {
 		presentInMany: fmt.Sprintf(islands, lowest),
 		count:         fmt.Sprintf(`SELECT coalesce(sum((SELECT count(*) %s)), 0)::int8 FROM %s`, inRange, eachRange),
 		header: fmt.Sprintf(`SELECT %[1]s, (SELECT max(t.%[2]s)::int8 FROM %[3]s t),
-				EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE backend_start = $2)`, state, t.ID, t.Name),
+				EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE backend_start = $2) %[4]s`, strings.Join(state.every, ", "), t.ID, t.Name, state.from),
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-feed/gapless/internal/feed"
 )
 
 // StateTable is a table or view that /snapshot streams.
@@ -42,7 +44,7 @@ func FindStateTables(ctx context.Context, conn *pgx.Conn, names []string) ([]Sta
 type StateRow struct {
 	// JSON and Fault are as Row and Fault in an Event.
 	JSON  []byte
-	Fault RowFault
+	Fault feed.RowFault
 	// ID is set only for a row with a fault, in the feed's own table.
 	ID *int64
 }
@@ -87,7 +89,7 @@ func (r *Reading) streamPlainly(ctx context.Context, table StateTable, emit func
 	defer cancel()
 	for rows.Next() {
 		row := rows.RawValues()[0]
-		if faultOf(row) != NoFault {
+		if faultOf(row) != feed.NoFault {
 			rows.Close() // to cancel would end the transaction
 			return sent, errFaultyRow
 		}
@@ -128,7 +130,7 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, sent tally,
 			if skipped != sent {
 				return notRepeatable(table)
 			}
-			if id, err := strconv.ParseInt(string(values[1].Text), 10, 64); err == nil && row.Fault != NoFault {
+			if id, err := strconv.ParseInt(string(values[1].Text), 10, 64); err == nil && row.Fault != feed.NoFault {
 				row.ID = &id
 			}
 			if err := emit(row); err != nil {

@@ -3,56 +3,26 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/tracker"
 )
 
-// Identity changes when a table's ids may have come to mean something else.
-type Identity struct {
-	TableOID     uint32
-	SequenceFile uint32
-	// Generation is the counter that `gapless setup` keeps; 0 without it.
-	Generation int64
-	// Ledger is as Table.SetupID.
-	Ledger uint64
+// errOtherBackend ends a connection that a pooler has moved: nothing known of it still holds.
+var errOtherBackend = errors.New("the connection now leads to another backend, or has lost its settings; if this is a pooler, " + fixDirect)
+
+// stateTargets are where the columns of statements.state go.
+func stateTargets(s *feed.State) []any {
+	return []any{&s.TableOID, &s.SequenceFile, &s.Defaults, &s.Partitions.Count, &s.Partitions.Newest, &s.SetupID, &s.Counter, &s.Issued, &s.Snapshot}
 }
 
-// Describes reports whether the table was inspected with this identity.
-func (i Identity) Describes(t *Table) bool {
-	return i.TableOID == t.OID && i.SequenceFile == t.Sequence.File && i.Ledger == t.SetupID
-}
-
-// State is what every read reports beside its rows.
-type State struct {
-	Identity
-	// Issued is the highest id handed out, read after the snapshot was taken; nil
-	// if the sequence may not be read.
-	Issued *int64
-	// Snapshot is empty without `gapless setup`.
-	Snapshot cursor.Snapshot
-}
-
-func (s *State) targets() []any {
-	return []any{&s.TableOID, &s.SequenceFile, &s.Generation, &s.Ledger, &s.Issued, &s.Snapshot}
-}
-
-// Pruning is what prune records say.
-type Pruning struct {
-	// Exact ids were rows, and were deleted.
-	Exact idset.Set
-	// Spans are ids among which some rows were removed.
-	Spans idset.Set
-}
-
-// All returns every id that may have been pruned.
-func (p Pruning) All() idset.Set { return p.Exact.Union(p.Spans) }
-
-func pruningOf(records [][]int64) Pruning {
+func pruningOf(records [][]int64) feed.Pruning {
 	var exact, spans idset.Builder
 	for _, record := range records {
 		into := &spans
@@ -61,41 +31,22 @@ func pruningOf(records [][]int64) Pruning {
 		}
 		into.AddRange(idset.Range{Lo: record[0], Hi: record[1]})
 	}
-	return Pruning{Exact: exact.Set(), Spans: spans.Set()}
-}
-
-// TailQuery says what a tail read is after.
-type TailQuery struct {
-	IDs   idset.Set
-	Limit int
-	// Floor is where to start looking for the lowest row. Starting at the last
-	// known one skips the index entries that pruning left behind.
-	Floor int64
-	// Since is the previous read's snapshot.
-	Since cursor.Snapshot
-}
-
-// Tail is one snapshot's answer to a TailQuery.
-type Tail struct {
-	State
-	Page
-	// Lowest is the lowest row at or above the query's floor; nil if there is none.
-	Lowest *int64
-	// Pruned is what was pruned since the query's snapshot.
-	Pruned Pruning
+	return feed.Pruning{Exact: exact.Set(), Spans: spans.Set()}
 }
 
 // ReadTail answers the query in one statement, or, if a row cannot be rendered that
-// way, in one transaction with one snapshot.
-func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail, error) {
+// way, in one transaction with one snapshot. It closes conn if that no longer leads to backend.
+func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, q feed.TailQuery) (feed.TailResult, error) {
 	var (
-		tail    Tail
-		records [][]int64
-		err     error
+		tail          feed.TailResult
+		records       [][]int64
+		deleted, life *int64
+		sameBackend   bool
+		err           error
 	)
 	lo, hi := bounds(q.IDs)
 	query := func(reads *pageReads, limit int, sizeCap int64) pgx.Rows {
-		args := []any{lo, hi, limit, sizeCap, q.Floor}
+		args := []any{lo, hi, limit, sizeCap, q.Floor, q.Top, q.Statistics, backend.PID, backend.ServerStarted}
 		if t.SetupID != 0 {
 			args = append(args, string(cmp.Or(q.Since, seesNothing)))
 		}
@@ -104,20 +55,51 @@ func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, q TailQuery) (Tail,
 	}
 	scanState := func(rows pgx.Rows) error {
 		const eventColumns = 6
-		targets := append(make([]any, eventColumns), tail.targets()...)
-		return rows.Scan(append(targets, &tail.Lowest, &records)...)
+		targets := append(make([]any, eventColumns), stateTargets(&tail.State)...)
+		return rows.Scan(append(targets, &tail.Lowest, &tail.TopPresent, &records, &tail.Files, &deleted, &life, &sameBackend)...)
 	}
 	if tail.Page, err = readPage(t, q.IDs, q.Limit, query, scanState); mayBeRowFault(err) {
 		tail.Page, err = salvageInNewSnapshot(ctx, conn, t, q.IDs, q.Limit, query, scanState)
 	}
-	tail.Pruned = pruningOf(records)
+	if err == nil && !sameBackend {
+		return tail, errors.Join(errOtherBackend, conn.Close(ctx))
+	}
+	if tail.Pruned = pruningOf(records); deleted != nil && life != nil {
+		tail.Statistics = &feed.Statistics{Deleted: *deleted, Life: cursor.ServerLife(*life)}
+	}
 	return tail, err
+}
+
+// ReadTop reads the highest row, and what else a run begins with, in one snapshot.
+func ReadTop(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend) (top feed.Top, err error) {
+	r, err := Begin(ctx, conn, t, backend)
+	if err != nil {
+		return top, err
+	}
+	defer r.Close(ctx)
+	top.State = r.header.State
+	if refusal := r.CheckSequence(); refusal != nil {
+		top.Refusal = refusal.Error()
+	}
+	if r.header.Top != nil {
+		if top.Row, err = r.Mark(ctx, *r.header.Top); err != nil {
+			return top, err
+		}
+	}
+	if err := r.tx.QueryRow(ctx, "SELECT "+serverLife).Scan(&top.Life); err != nil {
+		return top, fmt.Errorf("identify the server: %w", err)
+	}
+	top.Pruned, err = r.Pruned(ctx, idset.Above(idset.MinID), "")
+	return top, err
 }
 
 // Marks returns the present fingerprints of the rows with these ids. It may return
 // none if one of them is too large to read in passing.
 func Marks(ctx context.Context, conn *pgx.Conn, t *Table, ids idset.Set) (map[int64]cursor.Mark, error) {
 	const sizeCap = 1 << 20
+	if ids.Empty() {
+		return nil, nil
+	}
 	lo, hi := bounds(ids)
 	query := func(reads *pageReads, limit int, sizeCap int64) pgx.Rows {
 		rows, _ := conn.Query(ctx, reads.events, lo, hi, limit, sizeCap)
@@ -156,6 +138,13 @@ func Holders(ctx context.Context, conn *pgx.Conn, t *Table) ([]tracker.Holder, e
 // NewGeneration makes every subscriber of a table that is set up reload, unless
 // the generation has already moved on from seen.
 func NewGeneration(ctx context.Context, conn *pgx.Conn, t *Table, seen int64) error {
-	_, err := conn.Exec(ctx, `SELECT gapless.new_generation($1::oid, $2)`, t.OID, seen)
-	return err
+	// The role's transactions may be read-only by default. This is the one write that it is granted.
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{AccessMode: pgx.ReadWrite}, func(tx pgx.Tx) error {
+		var counter int64
+		if _, err := tx.Exec(ctx, `SELECT gapless.new_generation($1::oid, $2)`, t.OID, seen); err != nil {
+			return err
+		}
+		// A table that setup does not list has no counter to move.
+		return tx.QueryRow(ctx, `SELECT generation FROM gapless.feeds WHERE feed = $1::oid AND generation <> $2`, t.OID, seen).Scan(&counter)
+	})
 }

@@ -1,10 +1,11 @@
-package feed
+package reader
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/feed"
 )
 
 // Metrics are the series that all feeds share, each under its own label.
@@ -83,17 +84,17 @@ func (m feedMetrics) setState(current api.State) {
 	}
 }
 
-func (m feedMetrics) setOpen(t *tail) {
+func (m feedMetrics) setOpen(t *feed.Tail) {
 	m.openIDs.Set(float64(t.Open.Count()))
 	m.openRanges.Set(float64(len(t.Open.Ranges())))
-	m.oldestOpen.Set(t.oldestOpen().Seconds())
+	m.oldestOpen.Set(oldestOpen(t).Seconds())
 }
 
-func (m feedMetrics) countRefusal(v verdict) {
-	if v.code == api.CodeCursorAhead {
+func (m feedMetrics) countRefusal(refusal *feed.RefusalError) {
+	if refusal.Code == api.CodeCursorAhead {
 		m.all.ahead.WithLabelValues(m.name).Inc()
 	} else {
-		m.all.reloads.WithLabelValues(m.name, string(v.reason)).Inc()
+		m.all.reloads.WithLabelValues(m.name, string(refusal.Reason)).Inc()
 	}
 }
 

@@ -1,0 +1,237 @@
+package feed
+
+import (
+	"math"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+)
+
+// Start says where a request begins.
+type Start uint8
+
+// The places to begin.
+const (
+	AtCursor Start = iota
+	AtOldest
+	AtNow
+)
+
+// Request asks for the next batch.
+type Request struct {
+	Start Start
+	// Cursor counts only with AtCursor.
+	Cursor cursor.Cursor
+	Limit  int
+	Order  api.Order
+}
+
+// Batch is the answer to a Request.
+type Batch struct {
+	// Events ascend by id. The caller must not change them.
+	Events []Event
+	// IDs are those of Events.
+	IDs    idset.Set
+	Cursor cursor.Cursor
+	// More says that the cursor is not up to date.
+	More bool
+	// ReadAt is when the oldest of Events was read, if they come from memory.
+	ReadAt time.Time
+}
+
+// NeedsFreshRead reports whether a request must be served from a view that is later
+// than the request. A cursor from elsewhere may be ahead of any other.
+func (v *View) NeedsFreshRead(req Request) bool {
+	return req.Start != AtCursor || !v.Serving || req.Cursor.Issuer != v.Tail.Issuer
+}
+
+// FromMemory answers a request if that takes nothing from the table: the run issued
+// the cursor, has no doubt about it, and still has every row that it is due. For
+// AtNow the tail must be complete.
+func (t *Tail) FromMemory(req Request) (Batch, bool) {
+	c := req.Cursor
+	switch {
+	case req.Start == AtNow:
+		return Batch{Cursor: t.caughtUp(t.newCursor(t.Position, t.snapshot), true)}, true
+	case req.Start == AtOldest, c.Issuer != t.Issuer, !t.doubtsAbout(c).Empty():
+		return Batch{}, false
+	}
+	due := t.due(c, req.Order)
+	// In strict order, rows that are not yet due may be pruned already.
+	unbuffered := t.rowsOwed(c).Minus(t.recent.ids)
+	if unbuffered.Overlaps(due) || !unbuffered.Through(max(t.floor-1, t.prunedThrough)).Empty() {
+		return Batch{}, false
+	}
+	page, readAt := t.recent.page(due.Minus(t.dead), req.Limit)
+	batch := t.batch(c, due, page)
+	batch.ReadAt = readAt
+	return batch, true
+}
+
+// Lacks counts the ids that had committed at target and that c does not hold, and
+// those that may have. A cursor that the run has not checked lacks everything.
+func (t *Tail) Lacks(c cursor.Cursor, target cursor.Position) int64 {
+	if c.Issuer != t.Issuer {
+		return math.MaxInt64
+	}
+	return c.Needs().Through(target.High).Minus(target.Open).Minus(t.dead).Union(t.doubtsAbout(c)).Count()
+}
+
+// rowsOwed returns the settled ids that a cursor needs and that are not known to be dead.
+func (t *Tail) rowsOwed(c cursor.Cursor) idset.Set { return t.due(c, "").Minus(t.dead) }
+
+// doubtsAbout returns the ids that a cursor needs and that may have been deleted
+// unread since it was last caught up.
+func (t *Tail) doubtsAbout(c cursor.Cursor) idset.Set {
+	if t.doubted.Empty() {
+		return t.doubted
+	}
+	doubts := t.doubted.Intersect(c.Needs()).Intersect(idset.Above(c.Clear))
+	if !doubts.Empty() && t.sees(c, t.doubtedAt) {
+		return idset.Set{}
+	}
+	return doubts
+}
+
+// sees reports whether the cursor began or was caught up at that moment or later.
+func (t *Tail) sees(c cursor.Cursor, moment cursor.Ended) bool {
+	return c.Since != "" && t.sameLife(c) && c.Since.Ended() >= moment
+}
+
+// sameLife reports whether the server is known not to have crashed or been replaced
+// since the cursor was issued.
+func (t *Tail) sameLife(c cursor.Cursor) bool {
+	life, known := c.Issuer.Life()
+	return known && life == t.life()
+}
+
+// otherLife reports whether it is known to have. Of the first release's cursors,
+// neither is known.
+func (t *Tail) otherLife(c cursor.Cursor) bool {
+	life, known := c.Issuer.Life()
+	return known && life != t.life()
+}
+
+// due returns the settled ids that a cursor has yet to pass.
+func (t *Tail) due(c cursor.Cursor, order api.Order) idset.Set {
+	needs := c.Needs().Through(t.High)
+	if order == api.OrderID {
+		if blocking := needs.Intersect(t.Open); !blocking.Empty() {
+			return needs.Through(blocking.Min() - 1)
+		}
+	}
+	return needs.Minus(t.Open)
+}
+
+// batch moves a cursor past a page of the ids that it was due.
+func (t *Tail) batch(c cursor.Cursor, due idset.Set, page Page) Batch {
+	passed, ids := page.Scanned(due), IDsOf(page.Events)
+	if !c.Behind {
+		c.Behind, c.EarlyBelow = true, c.High+1
+	}
+	if late := ids.Intersect(c.Open); !late.Empty() {
+		c.EarlyBelow = min(c.EarlyBelow, late.Min())
+	}
+	c.Position, c.History = c.Advance(passed), t.history
+	c.Marks = marksAfter(c.Marks, page.Events)
+	c.Issued = max(c.Issued, c.High)
+	more := !t.Complete || !passed.Equal(due)
+	switch {
+	case !more && t.due(c, "").Empty():
+		c = t.caughtUp(c, ids.Empty())
+	case !passed.Empty():
+		c.Ahead = t.aheadOf(c.Marks)
+	}
+	return Batch{Events: page.Events, IDs: ids, Cursor: withoutSpentSince(c), More: more}
+}
+
+// caughtUp updates a cursor that holds every row of a complete tail, and about which
+// there is no doubt: what holds for one then holds for the other. With idle, the
+// cursor has no row that was read later than the tail.
+func (t *Tail) caughtUp(c cursor.Cursor, idle bool) cursor.Cursor {
+	c.Issued, c.Clear, c.Partitions = max(c.Issued, t.issued), max(c.Clear, t.clear), t.recordedPartitions()
+	c.Marks, c.Ahead = t.newerMarks(c.Marks, idle), cursor.Mark{}
+	c.Behind, c.EarlyBelow = false, 0
+	through, lowest := t.sinceThrough(), c.Needs().Union(idset.Of(idset.MaxID)).Min()
+	if c.Since != "" {
+		through = max(through, c.SinceThrough)
+	}
+	// An id with no older row may yet be doubted for a deletion that this snapshot sees.
+	certain := t.Table.SetupID != 0 || lowest > t.unsupportedThrough
+	if c.SinceThrough = through; certain && lowest <= through && c.Since.Ended() < t.ended {
+		c.Since = t.compact(t.snapshot)
+	}
+	return withoutSpentSince(c)
+}
+
+// sinceThrough returns the highest id whose absence this sidecar or another could
+// take for a loss, if a cursor did not say that it is later than the pruning.
+func (t *Tail) sinceThrough() int64 {
+	through := t.prunedThrough
+	if !t.recordsAll() {
+		through = max(through, t.unsupportedThrough)
+	}
+	if !t.doubted.Empty() {
+		through = max(through, t.doubted.Max())
+	}
+	return through
+}
+
+// recordsAll reports whether every removal of a row leaves a prune record.
+func (t *Tail) recordsAll() bool { return t.Table.SetupID != 0 && !t.Table.Partitioned }
+
+func (t *Tail) recordedPartitions() cursor.Partitions {
+	if t.Table.SetupID == 0 {
+		return cursor.Partitions{}
+	}
+	return t.Table.Partitions
+}
+
+// compact keeps of a snapshot what is needed. Only prune records need its running transactions.
+func (t *Tail) compact(s cursor.Snapshot) cursor.Snapshot {
+	if t.Table.SetupID == 0 {
+		return s.Short()
+	}
+	return s
+}
+
+// aheadOf returns the feed's newest row, or its top row if that one is pruned or
+// would only repeat a mark.
+func (t *Tail) aheadOf(own cursor.Marks) cursor.Mark {
+	if newest := t.marks.Newest(); newest.ID >= t.floor && newest.ID != own.Newest().ID {
+		return newest
+	}
+	return t.marks.Top
+}
+
+// newerMarks gives a caught-up cursor the run's marks, which follow the order of
+// commits and are kept current. A top row that was just read is more current still.
+func (t *Tail) newerMarks(own cursor.Marks, idle bool) cursor.Marks {
+	if !own.Top.Exists() || own.Top.ID != t.marks.Top.ID {
+		return own
+	}
+	if idle {
+		own.Top = t.marks.Top
+	}
+	if t.marks.Late.Exists() {
+		own.Late, own.LateIsNewer = t.marks.Late, t.marks.LateIsNewer
+	}
+	return own
+}
+
+// newCursor returns a cursor to which no pruning that since sees is a loss.
+func (t *Tail) newCursor(p cursor.Position, since cursor.Snapshot) cursor.Cursor {
+	return cursor.Cursor{
+		Position: p, Marks: t.marks, History: t.history, Issuer: t.Issuer, SetupID: t.Table.SetupID, Partitions: t.recordedPartitions(),
+		Issued: max(t.issued, p.High), Clear: t.Table.Sequence.Min - 1, Since: t.compact(since), SinceThrough: t.sinceThrough(),
+	}
+}
+
+func withoutSpentSince(c cursor.Cursor) cursor.Cursor {
+	if c.Since == "" || c.Needs().Through(c.SinceThrough).Empty() {
+		c.Since, c.SinceThrough = "", 0
+	}
+	return c
+}

@@ -1,0 +1,84 @@
+package feed
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/gapless-feed/gapless/tracker"
+)
+
+// maxObservations bounds the queue. Past it observations are dropped, which costs
+// time but no event: their ids fall to the fence.
+const maxObservations = 1 << 15
+
+// Ticket numbers a request for a read. A view answers every ticket up to its own
+// with a snapshot that was taken after the ticket was.
+type Ticket uint64
+
+// Inbox is the only way to tell a Machine anything between its steps. The machine
+// empties it at the points that its proofs allow, so no caller can get the order
+// wrong. Its methods are safe for concurrent use, and never block.
+type Inbox struct {
+	// Notify is called when the machine may have a step to take sooner than it said.
+	Notify func()
+
+	tickets atomic.Uint64
+	// wakes counts the hints since the latest read began.
+	wakes                   atomic.Int64
+	locksWanted, sawDeleted atomic.Bool
+
+	mu           sync.Mutex
+	observations []tracker.Observation
+	// dropped counts the observations that did not fit since the queue was last emptied.
+	dropped int
+}
+
+// RequestRead has the tail read at once.
+func (in *Inbox) RequestRead() Ticket {
+	ticket := Ticket(in.tickets.Add(1))
+	in.Notify()
+	return ticket
+}
+
+// RequestLocks has the holders of ids listed at once.
+func (in *Inbox) RequestLocks() {
+	in.locksWanted.Store(true)
+	in.Notify()
+}
+
+// Wake has the tail read soon. A flood of wakes shares reads.
+func (in *Inbox) Wake() {
+	if in.wakes.Add(1) == 1 {
+		in.Notify()
+	}
+}
+
+// Deleted says that the proxy saw a statement delete from the table.
+func (in *Inbox) Deleted() { in.sawDeleted.Store(true) }
+
+// Observe takes an observation from the proxy.
+func (in *Inbox) Observe(o tracker.Observation) {
+	in.mu.Lock()
+	if len(in.observations) < maxObservations {
+		in.observations = append(in.observations, o)
+	} else {
+		in.dropped++
+	}
+	filling := len(in.observations) >= maxObservations/4
+	in.mu.Unlock()
+	if filling || o.Kind == tracker.Ended {
+		in.Wake()
+	}
+}
+
+func (in *Inbox) ticket() Ticket { return Ticket(in.tickets.Load()) }
+
+// takeObservations empties the queue, which goes on in spare's memory.
+func (in *Inbox) takeObservations(spare []tracker.Observation) (batch []tracker.Observation, dropped int) {
+	clear(spare)
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	batch, dropped = in.observations, in.dropped
+	in.observations, in.dropped = spare[:0], 0
+	return batch, dropped
+}

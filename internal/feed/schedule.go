@@ -1,0 +1,139 @@
+package feed
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+)
+
+const (
+	// maxOpenRanges is where a feed pauses rather than let cursors grow further.
+	maxOpenRanges = 20_000
+	// Most gaps close by themselves at once, so the locks are listed only for a gap
+	// that is fenceSoonest old, and less often as it ages.
+	fenceSoonest = 20 * time.Millisecond
+	fenceLatest  = 250 * time.Millisecond
+	// Commits get a read each until they come faster than one a wakeInterval, for
+	// more than wakeBurst. Then they share reads, and leave the processor to the writers.
+	wakeInterval = 4 * time.Millisecond
+	wakeBurst    = 16 * wakeInterval
+	// A read that heavyWakes wakes share shows a heavy load, and earns a longer rest.
+	heavyWakes    = 16
+	heavyInterval = 10 * time.Millisecond
+	// surveyRest is how many times its own length a survey is followed by none.
+	surveyRest = 200
+)
+
+// schedule is when a run last did its work. It decides how soon something is
+// learnt and at what cost, and never what is concluded.
+type schedule struct {
+	// readAt is when the latest read of the tail began; zero if one is due at once.
+	readAt time.Time
+	// fencedAt is when the locks were last listed.
+	fencedAt time.Time
+	// paidUntil is when the reads that commits caused so far are paid for.
+	paidUntil time.Time
+	// surveyAt is when a read next looks for rows from the very bottom. That walks all
+	// that pruning has left in the index, which an old snapshot can make long.
+	surveyAt time.Time
+}
+
+// next returns the step that is due, or else when one will be.
+func (r *run) next(now time.Time) (Step, time.Time) {
+	if r.starting != nil {
+		return r.nextToStart(now)
+	}
+	fenceAt, fencing := r.nextFence()
+	readAt := r.nextRead()
+	// A fence that is due comes first, but never twice running: reads must not starve.
+	if fencing && !now.Before(fenceAt) && (now.Before(readAt) || !r.schedule.fencedAt.After(r.schedule.readAt)) {
+		r.observe(now)
+		return r.beginListLocks(), now
+	}
+	switch {
+	case r.held != nil && !r.held.fenced:
+		return r.beginListLocks(), now
+	case !now.Before(readAt):
+		return r.beginRead(now), now
+	case fencing && fenceAt.Before(readAt):
+		return nil, fenceAt
+	}
+	return nil, readAt
+}
+
+// nextRead returns when the tail is next read; the zero time for at once.
+func (r *run) nextRead() time.Time {
+	s, in := &r.schedule, r.m.opts.Inbox
+	poll := s.readAt.Add(r.m.opts.Poll)
+	switch {
+	case s.readAt.IsZero(), r.held != nil, r.recheck.due(), in.ticket() > r.m.view.Ticket,
+		r.tracker.ReadWouldSettle() && (!r.crowded() || !r.tracker.Decidable().Empty()):
+		return time.Time{}
+	case r.crowded():
+		return s.readAt.Add(fenceLatest)
+	case !r.tail.Complete:
+		return time.Time{}
+	case in.wakes.Load() > 0 && s.paidUntil.Add(-wakeBurst).Before(poll):
+		return s.paidUntil.Add(-wakeBurst)
+	}
+	return poll
+}
+
+// charge makes a read that so many wakes caused delay the next ones.
+func (s *schedule) charge(wakes int64, now time.Time) {
+	if s.paidUntil.Before(now) {
+		s.paidUntil = now
+	}
+	rest := wakeInterval
+	if wakes >= heavyWakes {
+		rest = heavyInterval
+	}
+	s.paidUntil = s.paidUntil.Add(rest)
+}
+
+// nextFence returns when the locks are next listed, if anything waits for that.
+func (r *run) nextFence() (time.Time, bool) {
+	since, open := r.tracker.OpenSince()
+	switch fenced := r.schedule.fencedAt; {
+	case r.m.opts.Inbox.locksWanted.Load():
+		return time.Time{}, true
+	case open && fenced.Before(since):
+		return since.Add(fenceSoonest), true
+	case open:
+		return fenced.Add(min(max(fenced.Sub(since)/4, fenceSoonest), fenceLatest)), true
+	default: // ids above the top row were handed out, and may be held
+		return fenced.Add(inspectEvery), r.tracker.Issued() > max(r.tracker.Last(), r.tracker.Clear())
+	}
+}
+
+func (r *run) beginListLocks() Step {
+	r.m.opts.Inbox.locksWanted.Store(false)
+	return &ListLocks{step: r.m.begin(), fence: r.tracker.BeginFence()}
+}
+
+func (r *run) fenced(ticket Ticket, now time.Time) {
+	r.schedule.fencedAt = now
+	switch {
+	case r.starting != nil:
+		r.fencedAtStart(ticket, now)
+	case r.held == nil:
+	case r.tracker.ReadWouldSettle():
+		r.held.fenced = true
+	default:
+		r.publish(r.held.ticket, now)
+	}
+}
+
+// crowded reports whether the open ranges have reached their limit.
+func (r *run) crowded() bool { return len(r.tracker.Open().Ranges()) > maxOpenRanges }
+
+func (r *run) paused() Condition {
+	holder, _ := r.tracker.Blocker()
+	who := fmt.Sprintf("pid %d (application %q)", holder.PID, holder.Application)
+	if holder.PID == 0 {
+		who = "a prepared transaction (see pg_prepared_xacts)"
+	}
+	return Condition{State: api.StatePaused, Reason: fmt.Sprintf(
+		"more than %d ranges of ids cannot be settled while %s stays open; end that transaction and the feed goes on, with nothing lost", maxOpenRanges, who)}
+}

@@ -1,0 +1,208 @@
+package feed
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/tracker"
+)
+
+// moment counts the simulation's actions.
+type moment int
+
+const never moment = 1 << 30
+
+// modelEvent is a row that has committed.
+type modelEvent struct {
+	// Mark.Hash is unique, so it tells apart two events with one id.
+	cursor.Mark
+	committed moment
+	// doomed is when the statement that deletes it took its snapshot, and deleted when that committed.
+	doomed, deleted moment
+	// blind says that it was deleted in the blind spot. It may be told late, but not never.
+	blind bool
+}
+
+type modelRecord struct {
+	ids   idset.Set
+	exact bool
+	xid   uint64
+}
+
+// modelTxn is a writer's transaction, or a pruner's.
+type modelTxn struct {
+	xid uint64
+	// locked says that it has called nextval.
+	locked, prepared bool
+	// taken are ids that it has yet to insert.
+	taken, inserted []int64
+	// through is the sidecar that sees it, if any. murky says that the proxy cannot prove its outcome.
+	through *modelSidecar
+	murky   bool
+	// deletes are the hashes of the rows that it deletes.
+	deletes []uint64
+	began   moment
+}
+
+// database is a model of PostgreSQL with one event table.
+type database struct {
+	table Table
+	// events is every row that ever committed in this history, ascending by id.
+	events  []modelEvent
+	records []modelRecord
+	running []*modelTxn
+	nextXID uint64
+	issued  int64
+	counter int64
+	files   int64
+	life    cursor.ServerLife
+	// deletedRows is the true count, and shownDeleted what the statistics show so far.
+	deletedRows, shownDeleted int64
+}
+
+func (db *database) backup() *database {
+	saved := *db
+	saved.events, saved.records, saved.running = slices.Clone(db.events), slices.Clone(db.records), nil
+	return &saved
+}
+
+func (db *database) takeXID() uint64 { db.nextXID++; return db.nextXID - 1 }
+
+func (db *database) snapshot() cursor.Snapshot {
+	xmin, running := db.nextXID, make([]string, len(db.running))
+	for i, txn := range db.running {
+		xmin, running[i] = min(xmin, txn.xid), fmt.Sprint(txn.xid)
+	}
+	return cursor.Snapshot(fmt.Sprintf("%d:%d:%s", xmin, db.nextXID, strings.Join(running, ",")))
+}
+
+func visible(xid uint64, s cursor.Snapshot) bool {
+	if s == "" {
+		return false
+	}
+	parts := strings.Split(string(s), ":")
+	xmax, _ := strconv.ParseUint(parts[1], 10, 64)
+	return xid < xmax && !slices.Contains(strings.Split(parts[2], ","), strconv.FormatUint(xid, 10))
+}
+
+func (db *database) holders() (holders []tracker.Holder) {
+	for _, txn := range db.running {
+		if txn.locked {
+			holder := tracker.Holder{Name: fmt.Sprint(txn.xid)}
+			if !txn.prepared {
+				holder.PID = uint32(txn.xid)
+			}
+			holders = append(holders, holder)
+		}
+	}
+	return holders
+}
+
+func (db *database) commitRow(e modelEvent) {
+	i, _ := slices.BinarySearchFunc(db.events, e.ID, func(e modelEvent, id int64) int { return cmp.Compare(e.ID, id) })
+	db.events = slices.Insert(db.events, i, e)
+}
+
+// position reads the sequence, which no snapshot hides.
+func (db *database) position() *int64 {
+	if db.table.Sequence.Grant != "" {
+		return nil
+	}
+	return new(db.issued)
+}
+
+// modelReading is one snapshot. It implements Reading.
+type modelReading struct {
+	header  Header
+	rows    []Event
+	records []modelRecord
+}
+
+func (db *database) read() *modelReading {
+	r := &modelReading{records: slices.Clip(db.records)}
+	r.header.State = State{Definition: db.table.Definition, Counter: db.counter, Issued: db.position(), Snapshot: db.snapshot()}
+	for _, e := range db.events {
+		if e.deleted == never {
+			r.rows, r.header.Top = append(r.rows, Event{Mark: e.Mark}), new(e.ID)
+		}
+	}
+	return r
+}
+
+func (r *modelReading) page(ids idset.Set, limit int) (page Page) {
+	for _, row := range r.rows {
+		if ids.Contains(row.ID) && !page.Cut {
+			page.Events = append(page.Events, row)
+			page.Cut = len(page.Events) == limit
+		}
+	}
+	return page
+}
+
+func (r *modelReading) present(ids idset.Set, limit int64) idset.Set {
+	return IDsOf(r.rows).Intersect(ids).Lowest(limit)
+}
+
+func (r *modelReading) pruned(since cursor.Snapshot) (p Pruning) {
+	for _, record := range r.records {
+		switch {
+		case r.header.SetupID == 0 || visible(record.xid, since):
+		case record.exact:
+			p.Exact = p.Exact.Union(record.ids)
+		default:
+			p.Spans = p.Spans.Union(record.ids)
+		}
+	}
+	return p
+}
+
+func (r *modelReading) marks(ids idset.Set) map[int64]cursor.Mark {
+	marks := map[int64]cursor.Mark{}
+	for _, row := range r.page(ids, 0).Events {
+		marks[row.ID] = row.Mark
+	}
+	return marks
+}
+
+// tail answers with at most limit rows, as a page of large rows would.
+func (r *modelReading) tail(q TailQuery, limit int) TailResult {
+	result := TailResult{
+		State: r.header.State, Page: r.page(q.IDs, limit), Pruned: r.pruned(q.Since), TopPresent: !r.present(idset.Of(q.Top), 1).Empty(),
+	}
+	if lowest := r.present(idset.Between(q.Floor, idset.MaxID), 1); !lowest.Empty() {
+		result.Lowest = new(lowest.Min())
+	}
+	return result
+}
+
+func (r *modelReading) Header() Header { return r.header }
+
+func (r *modelReading) Events(_ context.Context, ids idset.Set, limit int) (Page, error) {
+	return r.page(ids, limit), nil
+}
+
+func (r *modelReading) Present(_ context.Context, ids idset.Set, limit int64) (idset.Set, error) {
+	return r.present(ids, limit), nil
+}
+
+func (r *modelReading) AllPresent(_ context.Context, ids idset.Set) (bool, error) {
+	return r.present(ids, idset.MaxID).Equal(ids), nil
+}
+
+func (r *modelReading) Recognise(_ context.Context, known cursor.Mark) (cursor.Mark, bool, error) {
+	now := r.marks(idset.Of(known.ID))[known.ID]
+	return now, now.Hash == known.Hash, nil
+}
+
+func (r *modelReading) Pruned(_ context.Context, ids idset.Set, since cursor.Snapshot) (Pruning, error) {
+	all := r.pruned(since)
+	return Pruning{Exact: all.Exact.Intersect(ids), Spans: all.Spans.Intersect(ids)}, nil
+}
+
+func (r *modelReading) Partitions(context.Context) ([]uint32, error) { return nil, nil }

@@ -1,0 +1,175 @@
+package feed
+
+import (
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/tracker"
+)
+
+// modelSidecar drives a Machine against the model. Each step takes three turns, so
+// that anything can happen between its making, its snapshot and its end.
+type modelSidecar struct {
+	w       *world
+	name    string
+	inbox   *Inbox
+	machine *Machine
+	epochs  map[uint64]uint32
+	// connectedAt is the database's restarts when the connection was made; -1 if there is none.
+	connectedAt int
+	// step is made and not yet run; finish ends one that has run.
+	step   Step
+	finish func()
+	// listed is the table as it was before the locks were last listed.
+	listed *modelReading
+}
+
+func (s *modelSidecar) Epoch(generation uint64) uint32 { return s.epochs[generation] }
+
+// Breach reaches the peers at once. A delay would only let them answer as if it came later.
+func (s *modelSidecar) Breach(generation uint64, epoch uint32) {
+	for _, peer := range s.w.sidecars {
+		peer.epochs[generation] = max(peer.epochs[generation], epoch)
+	}
+}
+
+func (s *modelSidecar) Read(_ int, deaths tracker.Deaths) {
+	s.w.seen["deaths by witness"] += len(deaths.Witness.Ranges())
+	s.w.seen["deaths by fence"] += len(deaths.Fence.Ranges())
+}
+func (s *modelSidecar) DroppedObservations(int) {}
+func (s *modelSidecar) Reused(idset.Set)        {}
+func (s *modelSidecar) Restarted(reason string) { s.w.log("%s ends its run: %s", s.name, reason) }
+func (s *modelSidecar) Breached(problem string, _ bool) {
+	s.w.seen["breaches"]++
+	s.w.log("%s sees a breach: %s", s.name, problem)
+}
+
+// restart forgets all but the epochs, which its peers tell it again.
+func (s *modelSidecar) restart() {
+	for _, txn := range s.w.db.running {
+		if txn.through == s {
+			txn.through = nil
+		}
+	}
+	s.inbox = &Inbox{Notify: func() {}}
+	s.machine = NewMachine(Options{Poll: 100 * time.Millisecond, Inbox: s.inbox, Epochs: s, Reporter: s, Random: s.w.random.Uint32})
+	s.disconnect()
+}
+
+func (s *modelSidecar) disconnect() {
+	s.connectedAt, s.step, s.finish, s.listed = -1, nil, nil, nil
+	s.machine.Disconnected(Condition{State: api.StateUnavailable})
+}
+
+// turn does the next bit of work, and reports whether there was any.
+func (s *modelSidecar) turn() bool {
+	switch step, finish := s.step, s.finish; {
+	case finish != nil:
+		s.finish = nil
+		finish()
+	case s.connectedAt < 0:
+		s.connectedAt = s.w.restarts
+		s.machine.Connected(func(session *tracker.Session) bool { return session.Database == "own" })
+	case s.connectedAt != s.w.restarts:
+		s.disconnect()
+	case step != nil:
+		s.step, s.finish = nil, s.run(step)
+	default:
+		s.step, _ = s.machine.Next(s.w.clock)
+		return s.step != nil
+	}
+	return true
+}
+
+// run takes a step's snapshot, and returns what ends the step.
+func (s *modelSidecar) run(step Step) (finish func()) {
+	w, db := s.w, s.w.db
+	if _, inspecting := step.(*Inspect); !w.calm && !inspecting && w.oneIn(100) {
+		if _, writing := step.(*NewGeneration); !writing {
+			return func() {
+				step.Fail(Failure{Condition: Condition{State: api.StateUnavailable}, Locked: w.oneIn(2)}, w.clock)
+			}
+		}
+	}
+	reading := db.read()
+	switch step := step.(type) {
+	case *Inspect:
+		table := db.table
+		return func() { step.Done(table, w.clock) }
+	case *ReadTop:
+		top := topOf(reading, db.life)
+		return func() { step.Done(top, w.clock) }
+	case *ListLocks:
+		holders := db.holders()
+		if w.locksAfterRows { // the list is of the step's end, and the next read's rows are older
+			s.listed = reading
+			return func() { step.Done(db.holders(), w.clock) }
+		}
+		return func() { step.Done(holders, w.clock) }
+	case *Scan:
+		return func() { step.Done(reading.present(step.IDs, step.Limit)) }
+	case *Recheck:
+		s.listed = nil
+		return func() { step.Done(reading.present(step.Absent, 10), reading.marks(step.Marked)) }
+	case *NewGeneration:
+		stored := db.table.SetupID != 0 && !w.readOnly
+		if stored && db.counter == step.Seen {
+			db.counter++
+		}
+		return func() { step.Done(stored, w.clock) }
+	case *ReadTail:
+		if s.listed != nil && step.ticket == s.machine.view.Ticket {
+			reading = s.listed
+		}
+		s.listed = nil
+		return s.runTail(step, reading)
+	}
+	panic("unknown step")
+}
+
+func topOf(reading *modelReading, life cursor.ServerLife) Top {
+	top := Top{State: reading.header.State, Life: life, Pruned: reading.pruned("")}
+	if n := len(reading.rows); n > 0 {
+		top.Row = reading.rows[n-1].Mark
+		if top.Row.ID > top.handedOut() {
+			top.Refusal = "the sequence is behind"
+		}
+	}
+	return top
+}
+
+func (s *modelSidecar) runTail(step *ReadTail, reading *modelReading) (finish func()) {
+	w, db, restarts, limit := s.w, s.w.db, s.w.restarts, step.Query.Limit
+	if !w.calm && w.oneIn(6) {
+		limit = 1 + w.random.IntN(3)
+	}
+	result := reading.tail(step.Query, limit)
+	result.Files = db.files
+	// What no snapshot covers is read later, unless the table's locks forbid a change.
+	readCounters := func() {
+		if result.Issued = db.position(); step.Query.Statistics {
+			result.Statistics = &Statistics{Deleted: db.shownDeleted, Life: db.life}
+		}
+	}
+	readCounters()
+	return func() {
+		if w.restarts == restarts && db.table.Definition == result.Definition && w.oneIn(2) {
+			readCounters()
+		}
+		step.Done(result, w.clock)
+		w.logRead(s, result)
+	}
+}
+
+// begin returns a snapshot that can be used with the tail; nil if there can be none.
+func (s *modelSidecar) begin(t *Tail) *modelReading {
+	r := s.w.db.read()
+	if s.connectedAt != s.w.restarts || s.machine.run == nil || s.machine.run.tail.Issuer != t.Issuer ||
+		r.header.Definition != t.Table.Definition || r.header.Counter != t.Counter {
+		return nil
+	}
+	return r
+}

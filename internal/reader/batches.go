@@ -1,0 +1,102 @@
+package reader
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/internal/store"
+)
+
+// Answer is a batch, and what is known of the view that it came from.
+type Answer struct {
+	feed.Batch
+	// Condition is live or paused.
+	Condition feed.Condition
+	// FromTable says that the cursor was checked against the table.
+	FromTable bool
+	// Changed is closed when the batch's cursor could be told more.
+	Changed <-chan struct{}
+}
+
+// Batch answers a request at once. With fresh, the answer rests on a read begun
+// after the call; otherwise on one that is recent. An error that is no *api.Error
+// is worth a retry.
+func (f *Feed) Batch(ctx context.Context, req feed.Request, fresh bool) (Answer, error) {
+	answer, err := f.batch(ctx, req, fresh)
+	if errors.Is(err, errOutdated) {
+		answer, err = f.batch(ctx, req, true)
+	}
+	f.metrics.delivered.Add(float64(len(answer.Events)))
+	return answer, err
+}
+
+func (f *Feed) batch(ctx context.Context, req feed.Request, fresh bool) (answer Answer, err error) {
+	v := f.view.Load()
+	if fresh || v.NeedsFreshRead(req) || time.Since(v.Tail.ReadAt) >= RecentRead {
+		if v, err = f.refresh(ctx, req.Start == feed.AtNow); err != nil {
+			return answer, err
+		}
+	}
+	batch, inMemory := v.Tail.FromMemory(req)
+	switch {
+	case !inMemory:
+		err = f.withReading(ctx, v, req.Cursor, func(ctx context.Context, r *store.Reading) (err error) {
+			batch, err = v.Tail.FromTable(ctx, r, req)
+			return err
+		})
+	case len(batch.Events) > 0:
+		f.metrics.deliveryLag.Observe(time.Since(batch.ReadAt).Seconds())
+	}
+	if err != nil {
+		return answer, err
+	}
+	return Answer{Batch: batch, Condition: v.Condition, FromTable: !inMemory, Changed: v.changed}, nil
+}
+
+// Barrier returns the feed's position after a complete read begun after the call.
+func (f *Feed) Barrier(ctx context.Context) (cursor.Position, error) {
+	v, err := f.refresh(ctx, completeRead)
+	if err != nil {
+		return cursor.Position{}, err
+	}
+	return v.Tail.Position, nil
+}
+
+// Position returns the feed's position after its latest read.
+func (f *Feed) Position() cursor.Position {
+	if t := f.view.Load().Tail; t != nil {
+		return t.Position
+	}
+	return cursor.Position{High: idset.MinID}
+}
+
+// Vouch returns a cursor that Lacks can judge. One from elsewhere is checked against
+// the table first: after a restore, it can look caught up and not be.
+func (f *Feed) Vouch(ctx context.Context, c cursor.Cursor) (cursor.Cursor, error) {
+	if t := f.view.Load().Tail; t != nil && c.Issuer == t.Issuer {
+		return c, nil
+	}
+	v, err := f.refresh(ctx, anyRead)
+	if err != nil {
+		return c, err
+	}
+	err = f.withReading(ctx, v, c, func(ctx context.Context, r *store.Reading) (err error) {
+		c, err = v.Tail.Vouch(ctx, r, c)
+		return err
+	})
+	return c, err
+}
+
+// Lacks counts the ids that had committed at target and that ack does not hold.
+// A cursor that is not vouched for lacks everything.
+func (f *Feed) Lacks(ack cursor.Cursor, target cursor.Position) int64 {
+	if t := f.view.Load().Tail; t != nil {
+		return t.Lacks(ack, target)
+	}
+	return math.MaxInt64
+}

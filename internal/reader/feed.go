@@ -1,0 +1,105 @@
+package reader
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+
+	"github.com/gapless-feed/gapless/internal/config"
+	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/tracker"
+)
+
+// Feed is one event table. Its exported methods are safe for concurrent use.
+type Feed struct {
+	reader  *Reader
+	config  config.Feed
+	log     *slog.Logger
+	metrics feedMetrics
+	inbox   feed.Inbox
+
+	// Only the driver uses these. run ends with the machine's present run.
+	machine   *feed.Machine
+	run       context.Context //nolint:containedctx // reads of the table, made by other goroutines, end with it
+	cancelRun context.CancelFunc
+
+	// None of these is ever nil.
+	view        atomic.Pointer[view]
+	target      atomic.Pointer[Target]
+	nextListing atomic.Pointer[listing]
+
+	// events counts the rows read from the tail.
+	events atomic.Int64
+	// snapshots has a value for each one in progress.
+	snapshots chan struct{}
+}
+
+// Target is what the proxy should watch for a feed.
+type Target struct {
+	Backend store.Backend
+	// Table is from the latest inspection that passed; nil before that.
+	Table *store.Table
+}
+
+func newFeed(r *Reader, cfg config.Feed) *Feed {
+	f := &Feed{reader: r, config: cfg, log: r.opts.Logger.With("feed", cfg.Name), snapshots: make(chan struct{}, MaxSnapshots)}
+	f.inbox.Notify = r.notify
+	f.machine = feed.NewMachine(feed.Options{Poll: r.opts.Poll, Inbox: &f.inbox, Epochs: r.opts.Epochs, Reporter: reporter{f}, Random: rand.Uint32})
+	f.run, f.cancelRun = context.WithCancel(context.Background())
+	f.view.Store(&view{View: f.machine.View(), superseded: make(chan struct{}), changed: make(chan struct{})})
+	f.target.Store(&Target{})
+	f.nextListing.Store(newListing())
+	return f
+}
+
+// endRun cuts off the reads of the table that rely on the machine's last run.
+func (f *Feed) endRun() {
+	f.cancelRun()
+	f.run, f.cancelRun = context.WithCancel(context.Background())
+}
+
+// Name returns the feed's name in URLs.
+func (f *Feed) Name() string { return f.config.Name }
+
+// Keyed reports whether the feed's events have a key.
+func (f *Feed) Keyed() bool { return f.config.Key != "" }
+
+// Target returns what is known of the feed's table and database.
+func (f *Feed) Target() Target { return *f.target.Load() }
+
+func (f *Feed) setTarget(next Target) {
+	old := f.target.Swap(&next)
+	was, is := old.Table, next.Table
+	if old.Backend.PID != next.Backend.PID || is != nil && (was == nil || was.HasRules != is.HasRules || !slices.Equal(was.Relations, is.Relations)) {
+		f.reader.opts.Changed()
+	}
+}
+
+// Key returns a name for the table that every sidecar agrees on, or "" until the
+// table has been found.
+func (f *Feed) Key() string {
+	if t := f.Target().Table; t != nil {
+		return t.Name
+	}
+	return ""
+}
+
+// OID returns the table's, or 0 until it has been found.
+func (f *Feed) OID() uint32 {
+	if t := f.Target().Table; t != nil {
+		return t.OID
+	}
+	return 0
+}
+
+// Wake has the tail read soon. It never blocks.
+func (f *Feed) Wake() { f.inbox.Wake() }
+
+// Observe takes an observation from the proxy. It never blocks.
+func (f *Feed) Observe(o tracker.Observation) { f.inbox.Observe(o) }
+
+// Deleted takes the proxy's word that a statement deleted from the table.
+func (f *Feed) Deleted() { f.inbox.Deleted() }

@@ -1,0 +1,108 @@
+package reader
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/store"
+)
+
+// Limits on snapshots, each of which holds a connection and a transaction.
+const (
+	MaxSnapshots = 8
+	// snapshotQueueTime is how long one more waits for its turn.
+	snapshotQueueTime = 3 * time.Second
+	// StallTimeout is how long a subscriber may take no bytes before it is cut off.
+	StallTimeout     = 30 * time.Second
+	snapshotAttempts = 20
+	snapshotTimeout  = time.Hour
+)
+
+// SnapshotWriter takes the rows of a snapshot.
+type SnapshotWriter interface {
+	// Begin is called once the snapshot is taken, before any row.
+	Begin() error
+	// Row takes bytes that are valid only during the call.
+	Row(table string, row store.StateRow) error
+}
+
+// Snapshot writes the feed's state tables as of one instant, and returns the
+// cursor that holds exactly the events committed by then.
+func (f *Feed) Snapshot(ctx context.Context, w SnapshotWriter) (c cursor.Cursor, err error) {
+	select {
+	case f.snapshots <- struct{}{}:
+		defer func() { <-f.snapshots }()
+	case <-ctx.Done():
+		return c, ctx.Err()
+	case <-time.After(snapshotQueueTime):
+		return c, api.Errorf(api.CodeUnavailable, "feed %s is already serving %d snapshots, its limit; retry shortly", f.Name(), MaxSnapshots)
+	}
+	v, err := f.refresh(ctx, completeRead)
+	if err != nil {
+		return c, err
+	}
+	err = f.duringRun(ctx, v, snapshotTimeout, func(ctx context.Context) (err error) {
+		c, err = f.streamSnapshot(ctx, v, w)
+		return err
+	})
+	return c, err
+}
+
+func (f *Feed) streamSnapshot(ctx context.Context, v *view, w SnapshotWriter) (c cursor.Cursor, err error) {
+	conn, err := store.ConnectReader(ctx, f.reader.opts.DSN)
+	if err != nil {
+		return c, err
+	}
+	defer closeConn(ctx, conn) // and with it the transaction
+	names := f.config.Snapshot
+	if len(names) == 0 {
+		names = []string{f.config.Table}
+	}
+	tables, err := store.FindStateTables(ctx, conn, names)
+	if err != nil {
+		return c, err
+	}
+	r, c, err := f.takeSnapshot(ctx, conn, v, tables)
+	if err != nil {
+		return c, err
+	}
+	// No cursor that the run vouches for may be ahead of its view.
+	if _, err := f.refresh(ctx, completeRead); err != nil {
+		return c, err
+	}
+	if err := w.Begin(); err != nil {
+		return c, err
+	}
+	for _, table := range tables {
+		if err := r.Stream(ctx, table, 2*StallTimeout, func(row store.StateRow) error { return w.Row(table.Name, row) }); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
+}
+
+// takeSnapshot begins a reading, and finds the cursor that goes with it.
+func (f *Feed) takeSnapshot(ctx context.Context, conn *pgx.Conn, v *view, tables []store.StateTable) (*store.Reading, cursor.Cursor, error) {
+	for range snapshotAttempts {
+		r, err := v.begin(ctx, conn, tables...)
+		if err != nil {
+			return nil, cursor.Cursor{}, err
+		}
+		latest := f.view.Load().Tail
+		if latest.Issuer != v.Tail.Issuer {
+			return nil, cursor.Cursor{}, errOutdated
+		}
+		if c, ok, err := v.Tail.SnapshotCursor(ctx, r, latest); ok || err != nil {
+			return r, c, err
+		}
+		r.Close(ctx)
+		if v, err = f.refresh(ctx, completeRead); err != nil {
+			return nil, cursor.Cursor{}, err
+		}
+	}
+	return nil, cursor.Cursor{}, api.Errorf(api.CodeUnavailable, "the feed is too far behind the table for a snapshot just now; retry shortly")
+}

@@ -1,0 +1,126 @@
+package reader
+
+import (
+	"context"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/feed"
+)
+
+const (
+	// RecentRead is how old a read may be to stand behind "up to date".
+	RecentRead = time.Second
+	// silenceLimit is how long the database may not answer before a feed says so.
+	silenceLimit = 3 * time.Second
+)
+
+var (
+	silent  = feed.Condition{State: api.StateUnavailable, Reason: "the database has not answered for " + silenceLimit.String()}
+	stopped = feed.Condition{State: api.StateUnavailable, Reason: "it was stopped"}
+)
+
+// view is a machine's view, with what it takes to use it from another goroutine.
+// It never changes.
+type view struct {
+	*feed.View
+	// While the view is serving, target is what its tail was read from, and run ends
+	// with the tail's run.
+	target Target
+	run    context.Context //nolint:containedctx // see Feed.run
+	// superseded is closed when any later view is published, and changed when one
+	// is that a waiting subscriber would care about.
+	superseded, changed chan struct{}
+}
+
+// publish shows the machine's view to the other goroutines, if it is new.
+func (f *Feed) publish() {
+	old, latest := f.view.Load(), f.machine.View()
+	if latest == old.View {
+		return
+	}
+	next := &view{View: latest, target: f.Target(), run: f.run, superseded: make(chan struct{}), changed: old.changed}
+	changed := latest.Differs(old.View)
+	if changed {
+		next.changed = make(chan struct{})
+	}
+	f.view.Store(next)
+	close(old.superseded)
+	if changed {
+		close(old.changed)
+	}
+	if latest.Serving {
+		f.reader.queryTimeout = usualQueryTimeout
+		f.metrics.setOpen(latest.Tail)
+	}
+	if latest.Condition != old.Condition {
+		f.logCondition(latest.Condition)
+		f.metrics.setState(latest.State)
+		f.reader.opts.Changed()
+	}
+}
+
+// extent is how much of the table a read must have covered.
+type extent bool
+
+const (
+	anyRead      extent = false
+	completeRead extent = true
+)
+
+// refresh returns a serving view from a read begun after the call. Concurrent
+// callers share a read.
+func (f *Feed) refresh(ctx context.Context, need extent) (*view, error) {
+	ticket := f.inbox.RequestRead()
+	silence := time.NewTimer(silenceLimit)
+	defer silence.Stop()
+	for {
+		v := f.view.Load()
+		answered := v.Ticket >= ticket
+		switch {
+		case answered && v.Serving && (v.Tail.Complete || need == anyRead):
+			return v, nil
+		case answered && v.State != api.StateLive && v.Condition != feed.Starting, v.State == api.StateUnavailable:
+			return nil, f.Unavailable(v.Condition)
+		}
+		select {
+		case <-v.superseded:
+			silence.Reset(silenceLimit)
+		case <-silence.C:
+			if v.State == api.StateLive {
+				return nil, f.Unavailable(silent)
+			}
+			return nil, f.Unavailable(v.Condition)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// condition is the latest view's, unless the database has since fallen silent.
+func (f *Feed) condition() feed.Condition {
+	c := f.view.Load().Condition
+	if c == feed.Live && time.Since(*f.reader.answeredAt.Load()) > silenceLimit {
+		return silent
+	}
+	return c
+}
+
+// Ready returns nil if the feed is live and its database answered recently.
+func (f *Feed) Ready() error {
+	if c := f.condition(); c != feed.Live {
+		return f.Unavailable(c)
+	}
+	return nil
+}
+
+// Recheck is Ready, but a feed that is not live looks again first, as it does for a
+// read. One that has lost its database is refused at once.
+func (f *Feed) Recheck(ctx context.Context) error {
+	if state := f.condition().State; state != api.StateLive && state != api.StateUnavailable {
+		if v, err := f.refresh(ctx, anyRead); err == nil && v.State == api.StateLive {
+			return nil
+		}
+	}
+	return f.Ready()
+}

@@ -1,0 +1,84 @@
+// Package subscribe is what a subscriber does, whatever carries its requests: it
+// waits for batches (batches.go), holds a lease (leases.go), and is waited for by writers.
+package subscribe
+
+import (
+	"context"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/confirm"
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/internal/reader"
+)
+
+// Request asks for the next batch.
+type Request struct {
+	feed.Request
+	// Wait is how long to wait with nothing to deliver. With none, the answer comes
+	// from a read begun after the request.
+	Wait time.Duration
+	Pack bool
+	// Member has no name if the subscriber is anonymous. Writers wait on one that has.
+	Member confirm.Member
+	// Ack, if set, is acknowledged instead of the cursor.
+	Ack *cursor.Cursor
+}
+
+// Batch is the answer to a Request.
+type Batch struct {
+	feed.Batch
+	// Packed, for a packed batch, lists for each event the ids that it stands for.
+	Packed []idset.Set
+	// Lease is 0 if none was granted.
+	Lease time.Duration
+}
+
+// read waits for a batch that is worth an answer, or until the request's time is up.
+func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
+	if req.Pack && !f.Keyed() {
+		return Batch{}, api.Errorf(api.CodeBadRequest, "pack=true groups by a key, and feed %s has none; set its key in the config file", f.Name())
+	}
+	var expired <-chan time.Time
+	if req.Wait > 0 {
+		timer := time.NewTimer(req.Wait)
+		defer timer.Stop()
+		expired = timer.C
+	}
+	for fresh := expired == nil; ; fresh = false {
+		answer, err := f.Batch(ctx, req.Request, fresh)
+		switch {
+		case err != nil:
+			return Batch{}, err
+		case len(answer.Events) > 0 && req.Pack:
+			return pack(answer.Batch), nil
+		case len(answer.Events) == 0 && answer.Condition != feed.Live:
+			return Batch{}, f.Unavailable(answer.Condition)
+		case len(answer.Events) > 0, !answer.More && (expired == nil || req.writersNeed(answer)):
+			return Batch{Batch: answer.Batch}, nil
+		}
+		req.Start, req.Cursor = feed.AtCursor, answer.Cursor
+		// Even with no time left, "up to date" has to wait for a complete read.
+		var silence <-chan time.Time
+		if answer.More {
+			silence = time.After(reader.RecentRead)
+		}
+		select {
+		case <-answer.Changed:
+		case <-silence:
+		case <-expired:
+			expired = nil
+		case <-ctx.Done():
+			return Batch{}, ctx.Err()
+		}
+	}
+}
+
+// writersNeed reports whether waits cannot pass until the subscriber has acknowledged
+// an empty batch's cursor: it has changed in a way that the feed does not remember.
+func (req Request) writersNeed(answer reader.Answer) bool {
+	return req.Member.Name != "" && answer.FromTable &&
+		(answer.Cursor.Issuer != req.Cursor.Issuer || !answer.Cursor.Needs().Equal(req.Cursor.Needs()))
+}
