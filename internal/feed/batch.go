@@ -55,7 +55,7 @@ func (t *Tail) FromMemory(req Request) (Batch, bool) {
 	switch {
 	case req.Start == AtNow:
 		return Batch{Cursor: t.caughtUp(t.newCursor(t.Position, t.snapshot), true)}, true
-	case req.Start == AtOldest, c.Issuer != t.Issuer, !t.doubtsAbout(c).Empty():
+	case req.Start == AtOldest, c.Issuer != t.Issuer, !t.knowsSequence(c), !t.doubtsAbout(c).Empty():
 		return Batch{}, false
 	}
 	due := t.due(c, req.Order)
@@ -73,7 +73,7 @@ func (t *Tail) FromMemory(req Request) (Batch, bool) {
 // Lacks counts the ids that had committed at target and that c does not hold, and
 // those that may have. A cursor that the run has not checked lacks everything.
 func (t *Tail) Lacks(c cursor.Cursor, target cursor.Position) int64 {
-	if c.Issuer != t.Issuer {
+	if c.Issuer != t.Issuer || !t.knowsSequence(c) {
 		return math.MaxInt64
 	}
 	return c.Needs().Through(target.High).Minus(target.Open).Minus(t.dead).Union(t.doubtsAbout(c)).Count()

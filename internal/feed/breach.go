@@ -109,7 +109,7 @@ func (r *run) redefined(old, table Table) {
 	c, t := &r.recheck, &r.tail
 	if c.everything = true; table.SequenceFile != old.SequenceFile {
 		c.altered = true
-		t.earlierFiles = append(slices.Clip(t.earlierFiles), old.SequenceFile)
+		t.earlierFiles = append(slices.Clip(t.earlierFiles), earlierFile{file: old.SequenceFile, settled: t.Position})
 	}
 	if table.Partitions != old.Partitions {
 		r.deletions.signed, r.deletions.unrecorded = true, true

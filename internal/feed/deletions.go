@@ -33,6 +33,10 @@ type deletions struct {
 	// complete read counts as both.
 	signed, unrecorded bool
 
+	// unvouched is the unsettled ids that were missing with no older row, and that
+	// no sign has put in doubt since. A row that commits later vouches for none of them.
+	unvouched idset.Set
+
 	// top is the highest row read, and topPresent says that it was there in the latest read.
 	top        int64
 	topPresent bool
@@ -92,14 +96,18 @@ func (r *run) weighAbsences(result TailResult, ids absences) {
 	if hasOlder && (!habits.outOfOrder || t.Table.SetupID != 0) {
 		unsupported = unsupported.Through(older)
 	}
+	unsupported = unsupported.Union(d.unvouched.Intersect(ids.unread))
 	doubts := result.Pruned.Spans.Intersect(ids.unread)
-	switch {
+	switch d.unvouched = (idset.Set{}); {
 	case t.Table.SetupID != 0 && !d.unrecorded:
 	case d.signed:
 		doubts = doubts.Union(unsupported)
 	case habits.deletes:
 		// The signs lag. They are trusted while a holder explains an id's absence, and no longer.
 		doubts = doubts.Union(unsupported.Intersect(ids.final))
+		fallthrough
+	default:
+		d.unvouched = unsupported.Minus(ids.final)
 	}
 	if t.doubted = t.doubted.Minus(ids.found.Union(ids.deleted)).Union(doubts); !doubts.Empty() {
 		t.doubtedAt = t.ended
@@ -136,9 +144,10 @@ func (r *run) sawSign(result TailResult, ids absences) bool {
 	d := &r.deletions
 	lost := r.lostKnownRow(result) || !ids.deleted.Empty()
 	d.vanished = d.vanished || lost
-	// The count can be ahead of the snapshot, so only the next read can find it unexplained.
+	// The count can be ahead of the snapshot, so a rise is a sign for the next read too.
+	rose := d.countRose
 	d.countRose = d.count != nil && result.Statistics != nil && result.Statistics.Deleted > *d.count
-	return r.m.opts.Inbox.sawDeleted.Swap(false) || lost || d.countRose || d.rewritten(result)
+	return r.m.opts.Inbox.sawDeleted.Swap(false) || lost || rose || d.countRose || d.rewritten(result)
 }
 
 // rewritten reports whether the table was truncated or rewritten since the previous read.

@@ -95,7 +95,8 @@ func (m *Machine) newRun(top Top, now time.Time) *run {
 			history: cursor.History{
 				Generation: generation + uint64(m.opts.Epochs.Epoch(generation)), Timeline: table.Timeline, SequenceFile: table.SequenceFile,
 			},
-			marks: cursor.Marks{Top: top.Row}, snapshot: top.Snapshot, prunedThrough: idset.MinID, unsupportedThrough: idset.MinID, knownFrom: last + 1,
+			Position: cursor.Position{High: idset.MinID},
+			marks:    cursor.Marks{Top: top.Row}, snapshot: top.Snapshot, prunedThrough: idset.MinID, unsupportedThrough: idset.MinID, knownFrom: last + 1,
 		},
 	}
 	// The top row has committed even if it is pruned before the next read.

@@ -93,6 +93,8 @@ func (w *world) logRead(s *modelSidecar, result TailResult) {
 func (w *world) fail(format string, args ...any) {
 	if w.violation == "" {
 		w.violation = fmt.Sprintf(format, args...)
+		w.log("VIOLATION: %s", w.violation)
+		w.tracing = false
 	}
 }
 

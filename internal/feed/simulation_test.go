@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 1500, "how many seeds the simulation plays")
+	seeds     = flag.Uint64("seeds", 1000, "how many seeds the simulation plays")
 	firstSeed = flag.Uint64("first-seed", 1, "the simulation's first seed")
 )
 

@@ -3,7 +3,6 @@ package feed
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
@@ -39,7 +38,7 @@ func (t *Tail) judgeGeneration(c cursor.Cursor) *RefusalError {
 	switch epoch := c.Generation - t.generation; {
 	case epoch > math.MaxUint32 || uint32(epoch) < t.epoch():
 		return otherHistory("generation", "it is from another table or cluster, or from before a row was written or deleted in a way that the feed cannot follow")
-	case c.SequenceFile != t.history.SequenceFile && !slices.Contains(t.earlierFiles, c.SequenceFile):
+	case !t.knowsSequence(c):
 		return otherHistory("sequence", "the table's sequence was restarted, altered or replaced, and nothing shows that no id was used twice")
 	}
 	return nil

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
@@ -52,7 +53,7 @@ type Tail struct {
 	generation uint64
 	history    cursor.History
 	// earlierFiles are the sequence's files before changes that the run found harmless.
-	earlierFiles []uint32
+	earlierFiles []earlierFile
 
 	// Position is done with every id that is settled.
 	cursor.Position
@@ -98,6 +99,22 @@ type Tail struct {
 	// preparedAtStart is the ids that were open when the run began, if a prepared
 	// transaction held any. A lossy failover can bring back one that was rolled back.
 	preparedAtStart idset.Set
+}
+
+// earlierFile is a file that the sequence had before it was altered.
+type earlierFile struct {
+	file uint32
+	// settled is how far the run had come by then. Of other ids it cannot tell whether
+	// the change handed them out a second time.
+	settled cursor.Position
+}
+
+// knowsSequence reports whether no id that the cursor has passed can have been handed
+// out again by a change to the sequence.
+func (t *Tail) knowsSequence(c cursor.Cursor) bool {
+	return c.SequenceFile == t.history.SequenceFile || slices.ContainsFunc(t.earlierFiles, func(e earlierFile) bool {
+		return e.file == c.SequenceFile && !c.Done().Overlaps(e.settled.Needs())
+	})
 }
 
 func (t *Tail) epoch() uint32 { return uint32(t.history.Generation - t.generation) }

@@ -1,0 +1,48 @@
+//go:build integration
+
+package feed
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var lostEvent = regexp.MustCompile(`seed \d+: subscriber \d (passed id|lacks id).*`)
+
+// Each case compiles the core without one guard, so the product needs no switch for it.
+func TestSimulationCatchesAMissingGuard(t *testing.T) {
+	for name, c := range map[string]struct{ file, guard, without string }{
+		"a late row passes for an older one": {"verdict.go", "!c.Behind || f.lowestHeld.Min() < c.EarlyBelow", "true"},
+		"a sign of deletion raises no doubt": {"deletions.go", "doubts = doubts.Union(unsupported)\n", "\n"},
+		"a breach is forgotten":              {"breach.go", "if !stored {", "if false {"},
+		"a restarted sequence goes unseen":   {"verdict.go", "case !t.knowsSequence(c):", "case false:"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			original, err := filepath.Abs(c.file)
+			source, readErr := os.ReadFile(c.file)
+			if err := errors.Join(err, readErr); err != nil || strings.Count(string(source), c.guard) != 1 {
+				t.Fatalf("%s must have the guard %q once: %v", c.file, c.guard, err)
+			}
+			changed, overlay := filepath.Join(t.TempDir(), c.file), filepath.Join(t.TempDir(), "overlay.json")
+			mapping, err := json.Marshal(map[string]map[string]string{"Replace": {original: changed}})
+			if err := errors.Join(err,
+				os.WriteFile(changed, []byte(strings.Replace(string(source), c.guard, c.without, 1)), 0o600),
+				os.WriteFile(overlay, mapping, 0o600),
+			); err != nil {
+				t.Fatal(err)
+			}
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-run", "^TestSimulation$", "-seeds", "20000").CombinedOutput()
+			found := lostEvent.Find(out)
+			if found == nil {
+				t.Fatalf("no event was lost:\n%s", out[max(0, len(out)-2000):])
+			}
+			t.Logf("%s", found)
+		})
+	}
+}
