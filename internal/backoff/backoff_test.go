@@ -11,9 +11,9 @@ func TestPausesDoubleWithJitterUpToTheLongest(t *testing.T) {
 	distinct := map[time.Duration]bool{}
 	for range 10 {
 		b.Reset()
-		for _, limit := range []time.Duration{1, 2, 4, 5, 5} {
-			pause := b.Next()
-			if limit *= time.Second; pause < limit/2 || pause > limit {
+		for _, seconds := range []int{1, 2, 4, 5, 5} {
+			pause, limit := b.Next(), time.Duration(seconds)*time.Second
+			if pause < limit/2 || pause > limit {
 				t.Fatalf("got %v, want between %v and %v", pause, limit/2, limit)
 			}
 			distinct[pause] = true

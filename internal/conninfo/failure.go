@@ -46,7 +46,7 @@ func attemptsOf(err error) (attempts []string) {
 		}
 		return attempts
 	}
-	if joined, ok := errors.Unwrap(err).(interface{ Unwrap() []error }); ok { //nolint:errorlint // pgconn wraps failed look-ups once more
+	if joined, ok := errors.Unwrap(err).(interface{ Unwrap() []error }); ok { // pgconn wraps failed look-ups once more
 		return attemptsOf(errors.Join(joined.Unwrap()...))
 	}
 	return []string{stages.Replace(strings.Join(strings.Fields(err.Error()), " "))}

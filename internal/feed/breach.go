@@ -77,7 +77,10 @@ func (r *run) followsOn(step *ReadTail, result TailResult) bool {
 		r.m.breached("the sequence is behind the ids in use: it was set back, or a row was given an explicit id")
 	case result.Lowest != nil && *result.Lowest < r.searchFrom && !step.needs.Contains(*result.Lowest):
 		r.reused(idset.Of(*result.Lowest))
+	case r.recheck.altered && (r.lostKnownRow(result) || r.deletions.countRises(result) || !result.Pruned.All().Empty()):
+		r.m.endRun("the sequence was altered, and rows were deleted that could have shown a restart")
 	default:
+		r.recheck.altered = false
 		return true
 	}
 	return false
@@ -95,7 +98,8 @@ type recheck struct {
 	// everything says that any id with no row may have been given one: the table's
 	// definition has changed, or for a while it did not meet the premise.
 	everything bool
-	// altered says that the sequence has new parameters, and so a new file.
+	// altered says that the sequence has had new parameters, and so a new file, since the
+	// latest read. That can hide a restart, which only the rows at settled ids would show.
 	altered bool
 	// marksFresh says that the marks were renewed since the latest read.
 	marksFresh bool
@@ -155,5 +159,5 @@ func (r *run) rechecked(present idset.Set, marks map[int64]cursor.Mark) {
 			*mark = now
 		}
 	}
-	r.recheck, r.schedule.readAt = recheck{marksFresh: true}, time.Time{}
+	r.recheck, r.schedule.readAt = recheck{altered: r.recheck.altered, marksFresh: true}, time.Time{}
 }

@@ -42,8 +42,10 @@ type deletions struct {
 	topPresent bool
 	// beforeTop bounds the rows that had committed before top did: those below it.
 	beforeTop int64
-	// files and count are as in the latest read that had them; nil before that.
-	files, count *int64
+	// files is as in the latest read; nil before the first.
+	files *int64
+	// count is the latest count of deleted rows that was read.
+	count int64
 
 	// vanished says that a row which the run had read has since been missing.
 	vanished bool
@@ -53,10 +55,10 @@ type deletions struct {
 	inferred bool
 }
 
-func newDeletions(top cursor.Mark) deletions {
+func newDeletions(top Top) deletions {
 	return deletions{
 		previous: cursor.Position{High: idset.MinID}, signed: true, unrecorded: true,
-		top: top.ID, topPresent: top.Exists(), beforeTop: top.ID,
+		top: top.Row.ID, topPresent: top.Row.Exists(), beforeTop: top.Row.ID, count: top.Deleted,
 	}
 }
 
@@ -146,8 +148,12 @@ func (r *run) sawSign(result TailResult, ids absences) bool {
 	d.vanished = d.vanished || lost
 	// The count can be ahead of the snapshot, so a rise is a sign for the next read too.
 	rose := d.countRose
-	d.countRose = d.count != nil && result.Statistics != nil && result.Statistics.Deleted > *d.count
+	d.countRose = d.countRises(result)
 	return r.m.opts.Inbox.sawDeleted.Swap(false) || lost || rose || d.countRose || d.rewritten(result)
+}
+
+func (d *deletions) countRises(result TailResult) bool {
+	return result.Statistics != nil && result.Statistics.Deleted > d.count
 }
 
 // rewritten reports whether the table was truncated or rewritten since the previous read.
@@ -169,7 +175,7 @@ func (d *deletions) advance(result TailResult, found idset.Set, t *Tail) {
 	}
 	d.files = new(result.Files)
 	if result.Statistics != nil {
-		d.count = &result.Statistics.Deleted
+		d.count = result.Statistics.Deleted
 	}
 	if t.Complete {
 		d.previous, d.signed, d.unrecorded = t.Position, false, false

@@ -88,7 +88,7 @@ func (m *Machine) newRun(top Top, now time.Time) *run {
 	}
 	generation := table.generation(top.Counter)
 	r := &run{
-		m: m, tracker: tracker.New(table.Sequence.Min, last, issued, now), deletions: newDeletions(top.Row),
+		m: m, tracker: tracker.New(table.Sequence.Min, last, issued, now), deletions: newDeletions(top),
 		searchFrom: idset.MinID,
 		tail: Tail{
 			Issuer: cursor.NewIssuer(top.Life, m.opts.Random()), Table: table, Counter: top.Counter, generation: generation,

@@ -27,6 +27,8 @@ type modelEvent struct {
 	doomed, deleted moment
 	// blind says that it was deleted in the blind spot. It may be told late, but not never.
 	blind bool
+	// reused says that its id had been settled before it committed.
+	reused bool
 }
 
 type modelRecord struct {
@@ -115,6 +117,10 @@ func (db *database) position() *int64 {
 		return nil
 	}
 	return new(db.issued)
+}
+
+func (db *database) statistics() Statistics {
+	return Statistics{Deleted: db.shownDeleted, Life: db.life}
 }
 
 // modelReading is one snapshot. It implements Reading.

@@ -60,7 +60,9 @@ func (w *world) deleteRows(txn *modelTxn, truncate bool) {
 // tell some sidecar of these deletions. If every sidecar already knows that the table
 // is deleted from, it lets the count lag all the same, and asks only that the loss be told.
 func (w *world) avoidBlindSpot(ids idset.Set, gone []*modelEvent) {
-	blind, forewarned := false, true
+	// No sidecar knows a row by an id that was settled without it.
+	blind := slices.ContainsFunc(gone, func(e *modelEvent) bool { return e.reused })
+	forewarned := !blind
 	for _, s := range w.sidecars {
 		view := s.machine.View()
 		blind = blind || !view.Serving || !view.Tail.Done().Overlaps(ids)
@@ -189,6 +191,11 @@ func (w *world) rewind() {
 	id, issued := 1+w.random.Int64N(rows[0].ID-1), w.db.issued
 	w.db.issued = id
 	w.insertAlone(id)
+	for i := range w.db.events {
+		if e := &w.db.events[i]; e.committed == w.moment && e.ID == id {
+			e.reused = true
+		}
+	}
 	if restart {
 		w.db.table.SequenceFile = w.fresh()
 	} else {

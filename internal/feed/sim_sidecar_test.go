@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/tracker"
 )
@@ -100,7 +99,7 @@ func (s *modelSidecar) run(step Step) (finish func()) {
 		table := db.table
 		return func() { step.Done(table, w.clock) }
 	case *ReadTop:
-		top := topOf(reading, db.life)
+		top := topOf(reading, db.statistics())
 		return func() { step.Done(top, w.clock) }
 	case *ListLocks:
 		holders := db.holders()
@@ -130,8 +129,8 @@ func (s *modelSidecar) run(step Step) (finish func()) {
 	panic("unknown step")
 }
 
-func topOf(reading *modelReading, life cursor.ServerLife) Top {
-	top := Top{State: reading.header.State, Life: life, Pruned: reading.pruned("")}
+func topOf(reading *modelReading, statistics Statistics) Top {
+	top := Top{State: reading.header.State, Statistics: statistics, Pruned: reading.pruned("")}
 	if n := len(reading.rows); n > 0 {
 		top.Row = reading.rows[n-1].Mark
 		if top.Row.ID > top.handedOut() {
@@ -151,7 +150,7 @@ func (s *modelSidecar) runTail(step *ReadTail, reading *modelReading) (finish fu
 	// What no snapshot covers is read later, unless the table's locks forbid a change.
 	readCounters := func() {
 		if result.Issued = db.position(); step.Query.Statistics {
-			result.Statistics = &Statistics{Deleted: db.shownDeleted, Life: db.life}
+			result.Statistics = new(db.statistics())
 		}
 	}
 	readCounters()

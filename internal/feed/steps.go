@@ -62,7 +62,7 @@ type ReadTop struct{ *step }
 // Top is one snapshot's answer to ReadTop.
 type Top struct {
 	State
-	Life cursor.ServerLife
+	Statistics
 	// Row is the highest row; the zero mark if the table is empty.
 	Row cursor.Mark
 	// Pruned is all that the prune records name.

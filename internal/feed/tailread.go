@@ -61,7 +61,7 @@ func (r *run) beginRead(now time.Time) Step {
 		read.Query.Floor = idset.MinID
 	}
 	t := &r.tail
-	read.Query.Statistics = survey || t.Table.SetupID == 0 && (t.empty || t.unsupportedThrough > idset.MinID || r.tracker.ReadWouldSettle())
+	read.Query.Statistics = survey || r.recheck.altered || t.Table.SetupID == 0 && (t.empty || t.unsupportedThrough > idset.MinID || r.tracker.ReadWouldSettle())
 	return read
 }
 

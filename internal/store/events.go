@@ -99,10 +99,7 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page feed.P
 		if faultOf(row) != feed.NoFault {
 			return feed.Page{}, 0, errFaultyRow
 		}
-		if fingerprint == nil {
-			fingerprint = row
-		}
-		mark := cursor.Mark{ID: order.last, Xmin: binary.BigEndian.Uint32(xmin), Hash: hashOf(fingerprint)}
+		mark := markOf(order.last, xmin, row, fingerprint)
 		if len(page.Events) == longPage {
 			page.Events = slices.Grow(page.Events, limit-longPage)
 		}
@@ -116,6 +113,14 @@ func scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (page feed.P
 	}
 	page.Cut = page.Cut || len(page.Events) == limit
 	return page, 0, nil
+}
+
+// markOf takes the whole row as the fingerprint if the feed names no columns for it.
+func markOf(id int64, xmin, row, fingerprint []byte) cursor.Mark {
+	if fingerprint == nil {
+		fingerprint = row
+	}
+	return cursor.Mark{ID: id, Xmin: binary.BigEndian.Uint32(xmin), Hash: hashOf(fingerprint)}
 }
 
 // hashOf returns a fingerprint's hash, which is never 0.

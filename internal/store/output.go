@@ -108,17 +108,23 @@ func (s *styleSearch) run(ctx context.Context, pinnedHash uint64) error {
 		for i, hash := range hashes {
 			if !seen[hash] {
 				seen[hash] = true
-				for _, base := range earlier {
-					if len(base) < maxVaried {
-						combined = append(combined, base.with(alone[i]))
-					}
-				}
+				combined = append(combined, alone[i].addedTo(earlier)...)
 			}
 		}
 	}
 	slices.SortStableFunc(combined, func(a, b style) int { return len(a) - len(b) })
 	_, err = s.try(ctx, combined[1:])
 	return err
+}
+
+// addedTo returns each of the bases that has room for another setting, with s added.
+func (s style) addedTo(bases []style) (styles []style) {
+	for _, base := range bases {
+		if len(base) < maxVaried {
+			styles = append(styles, base.with(s))
+		}
+	}
+	return styles
 }
 
 func (s style) with(other style) style {

@@ -43,6 +43,8 @@ type stateColumns struct {
 	// as $5, Top as $6 and Statistics as $7, the backend's pid as $8 and its server's
 	// start as $9, and with setup, Since as $10.
 	tail []string
+	// statistics are the columns of a feed.Statistics.
+	statistics []string
 	// from is their FROM clause, or "".
 	from string
 }
@@ -70,6 +72,7 @@ func newStateColumns(t *Table) stateColumns {
 		files = "(SELECT sum(pg_relation_filenode(part)::int8) FROM unnest(tree.oids) part)"
 		deleted = "(SELECT sum(pg_stat_get_tuples_deleted(part))::int8 FROM unnest(tree.oids) part)"
 	}
+	c.statistics = []string{deleted, serverLife}
 	c.every = []string{
 		quoteLiteral(t.Name) + "::regclass::oid", // the name resolves again whenever the table is dropped or renamed
 		fmt.Sprintf("coalesce(pg_relation_filenode(%d::oid), 0)", t.Sequence.OID),

@@ -29,8 +29,8 @@ type statements struct {
 	// The lowest $3 ids, as ranges. A set of one range needs no sorting.
 	presentInOne, presentInMany string
 
-	count  string
-	header string // $1 and $2 identify the feed's own backend
+	count, statistics string
+	header            string // $1 and $2 identify the feed's own backend
 	// shape is for the statements that are made only when they are needed.
 	shape rowShape
 }
@@ -77,6 +77,7 @@ func newStatements(t *Table, shape rowShape) statements {
 		presentInOne:  fmt.Sprintf(islands, lowestInOne),
 		presentInMany: fmt.Sprintf(islands, lowest),
 		count:         fmt.Sprintf(`SELECT coalesce(sum((SELECT count(*) %s)), 0)::int8 FROM %s`, inRange, eachRange),
+		statistics:    fmt.Sprintf(`SELECT %s %s`, strings.Join(state.statistics, ", "), state.from),
 		header: fmt.Sprintf(`SELECT %[1]s, (SELECT max(t.%[2]s)::int8 FROM %[3]s t),
 				EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE backend_start = $2) %[4]s`, strings.Join(state.every, ", "), t.ID, t.Name, state.from),
 	}

@@ -122,16 +122,13 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, sent tally,
 			return err
 		}
 		for _, values := range rows {
-			var row StateRow
-			if row.JSON, row.Fault = values[0].asRow(); skipped.rows < sent.rows {
+			row := stateRowOf(values[0], values[1])
+			if skipped.rows < sent.rows {
 				skipped.add(row.JSON)
 				continue
 			}
 			if skipped != sent {
 				return notRepeatable(table)
-			}
-			if id, err := strconv.ParseInt(string(values[1].Text), 10, 64); err == nil && row.Fault != feed.NoFault {
-				row.ID = &id
 			}
 			if err := emit(row); err != nil {
 				return err
@@ -148,6 +145,14 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, sent tally,
 		return notRepeatable(table)
 	}
 	return s.close(ctx)
+}
+
+func stateRowOf(content, id salvaged) (row StateRow) {
+	row.JSON, row.Fault = content.asRow()
+	if number, err := strconv.ParseInt(string(id.Text), 10, 64); err == nil && row.Fault != feed.NoFault {
+		row.ID = &number
+	}
+	return row
 }
 
 func notRepeatable(table StateTable) error {

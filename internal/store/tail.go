@@ -86,8 +86,8 @@ func ReadTop(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend) (to
 			return top, err
 		}
 	}
-	if err := r.tx.QueryRow(ctx, "SELECT "+serverLife).Scan(&top.Life); err != nil {
-		return top, fmt.Errorf("identify the server: %w", err)
+	if err := r.tx.QueryRow(ctx, t.sql.statistics).Scan(&top.Deleted, &top.Life); err != nil {
+		return top, fmt.Errorf("read the statistics of %s: %w", t.Name, err)
 	}
 	top.Pruned, err = r.Pruned(ctx, idset.Above(idset.MinID), "")
 	return top, err
