@@ -94,7 +94,7 @@ func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, ro
 		s.Readable, s.Grant = false, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; %s", schema, role, s.Grant)
 	}
 	if !s.Readable {
-		t.warn("role %s may not read sequence %s, so explicit ids go unnoticed, and a restart while the table is empty makes subscribers reload; run %s",
+		t.warn("role %s may not read sequence %s, so explicit ids go unnoticed, and emptying the table makes subscribers reload; run %s",
 			role, s.Name, s.Grant)
 	}
 	t.Sequence = s
