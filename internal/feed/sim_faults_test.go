@@ -24,9 +24,25 @@ func (w *world) prune() {
 	w.log("transaction %d prunes through %d, any order %v, truncate %v", txn.xid, through, anyOrder, truncate)
 	if truncate || w.oneIn(2) {
 		w.deleteRows(txn, truncate)
-	} else {
-		db.running = append(db.running, txn)
+		return
 	}
+	if db.running = append(db.running, txn); w.oneIn(2) {
+		w.overtake(txn)
+	}
+}
+
+// overtake has the oldest transaction commit while a prune runs, and the subscribers ask meanwhile.
+func (w *world) overtake(prune *modelTxn) {
+	if oldest := w.db.running[0]; oldest != prune {
+		w.tick()
+		w.end(oldest, true)
+	}
+	for _, s := range w.subscribers {
+		w.tick()
+		w.serveOne(s)
+	}
+	w.tick()
+	w.end(prune, true)
 }
 
 func (w *world) deleteRows(txn *modelTxn, truncate bool) {
@@ -41,6 +57,12 @@ func (w *world) deleteRows(txn *modelTxn, truncate bool) {
 	}
 	if len(gone) == 0 {
 		return
+	}
+	if w.restartsAtPrunes && w.oneIn(2) {
+		w.log("every sidecar restarts")
+		for _, s := range w.sidecars {
+			s.restart()
+		}
 	}
 	record := modelRecord{ids: ids.Set(), exact: !truncate, xid: txn.xid}
 	w.log("%s are deleted", record.ids)

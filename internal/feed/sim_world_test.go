@@ -33,6 +33,9 @@ type world struct {
 	exact bool
 	// readOnly says that the sidecars cannot store a new generation.
 	readOnly bool
+	// restartsAtPrunes has rows deleted that no running sidecar has read, so that cursors
+	// must be judged on their own evidence.
+	restartsAtPrunes bool
 	// locksAfterRows breaks the driver on purpose.
 	locksAfterRows bool
 	// calm is set at the end, when nothing goes wrong any more.
@@ -57,7 +60,7 @@ func newWorld(seed uint64, seen map[string]int) *world {
 	if w.oneIn(8) {
 		w.db.table.Sequence.Grant = "GRANT"
 	}
-	w.readOnly = w.oneIn(3)
+	w.readOnly, w.restartsAtPrunes = w.oneIn(3), w.oneIn(3)
 	for i := range 1 + w.random.IntN(3) {
 		s := &modelSidecar{w: w, name: fmt.Sprint("sidecar ", i), epochs: map[uint64]uint32{}}
 		s.restart()
