@@ -64,6 +64,23 @@ func TestRewoundSequenceFillsADeadID(t *testing.T) {
 	f.expectReload(api.ReasonGeneration)
 }
 
+func TestRolledBackIDThatTheSequenceHandsOutLater(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable).serve()
+	s.insert(1)
+	f := s.follow(api.CursorNow)
+	conn := s.proxied("fixtures")
+	for _, sql := range []string{"BEGIN", "INSERT INTO events VALUES (2) RETURNING id", "ROLLBACK", "SELECT 1"} {
+		pgtest.Exec(t, conn, sql)
+	}
+	f.expect("")
+	end := s.holder()
+	s.insert(1)
+	f.expect("3")
+	end("COMMIT")
+	f.expect("2")
+}
+
 func TestDefaultMovesToAnotherSequence(t *testing.T) {
 	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 		s := prepare(newSite(t, `CREATE SEQUENCE shared; CREATE SEQUENCE own START 6;

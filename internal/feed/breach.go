@@ -113,6 +113,8 @@ func (r *run) redefined(old, table Table) {
 	c, t := &r.recheck, &r.tail
 	if c.everything = true; table.SequenceFile != old.SequenceFile {
 		c.altered = true
+		r.m.opts.Inbox.takeObservations(nil)
+		r.tracker.ForgetWitnessed()
 		t.earlierFiles = append(slices.Clip(t.earlierFiles), earlierFile{file: old.SequenceFile, settled: t.Position})
 	}
 	if table.Partitions != old.Partitions {

@@ -177,6 +177,10 @@ func (w *world) alter() {
 		if n := len(db.events); n > 0 {
 			db.issued, table.SequenceFile = db.events[n-1].ID, w.fresh()
 		}
+		if w.oneIn(2) {
+			break
+		}
+		fallthrough
 	case 1:
 		w.log("the id and its sequence are widened")
 		table.SequenceFile, table.Sequence.Parameters, db.files = w.fresh(), table.Sequence.Parameters+"+", db.files+1
