@@ -138,6 +138,26 @@ func TestNoReloadWhenNothingWasLost(t *testing.T) {
 	})
 }
 
+func TestNoReloadAfterACrashBesideAPreparedTransaction(t *testing.T) {
+	t.Parallel()
+	server := pgtest.NewServer(t, pgtest.Options{})
+	s := siteOn(t, server.Database(t), eventsTable).serve()
+	s.insert(1)
+	s.holder()("ROLLBACK")
+	s.insert(1)
+	s.awaitOpen(3, "")
+	s.holder()(`PREPARE TRANSACTION 'kept'`)
+	s.insert(1)
+	f := s.follow(api.CursorNow)
+
+	pgtest.Must(t, server.Crash())
+	pgtest.Must(t, server.Start())
+	s.afterReconnect()
+	f.expect("")
+	s.exec(`COMMIT PREPARED 'kept'`)
+	f.expect("4")
+}
+
 func TestLossyFailover(t *testing.T) {
 	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 		primary := pgtest.NewServer(t, pgtest.Options{})

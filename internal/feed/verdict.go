@@ -120,14 +120,16 @@ func (t *Tail) judgeHistory(c cursor.Cursor, f facts) *RefusalError {
 	// A crash, a restore or a failover can take commits back, and hand their ids out
 	// again. It has not if a row survives that committed after every id that the cursor passed.
 	mayHaveRewound := c.Timeline != t.history.Timeline || t.otherLife(c)
+	// A plain crash never takes back a ROLLBACK PREPARED. Only the timeline tells one from a failover.
+	mayHaveFailedOver := c.Timeline != t.history.Timeline || t.history.Timeline == 0 && t.otherLife(c)
 	whole := recognised && c.Top.ID >= c.High || ahead == intact || top == unmarked && max(c.High, c.Clear) < t.Table.Sequence.Min
 	switch {
 	case top == replaced, late == replaced, ahead == replaced:
 		return otherHistory("fingerprint", "a row that it knows is now another; the database was restored, or the row was updated and the feed's fingerprint does not name its fixed columns")
 	case c.Timeline != t.history.Timeline && !whole:
 		return otherHistory("timeline", "the database failed over, and no row shows that nothing was lost")
-	case mayHaveRewound && c.Done().Overlaps(t.preparedAtStart):
-		return otherHistory("prepared", "the database crashed or failed over, and a prepared transaction may hold an id that it has passed")
+	case mayHaveFailedOver && c.Done().Overlaps(t.preparedAtStart):
+		return otherHistory("prepared", "the database may have failed over, and a prepared transaction may hold an id that it has passed")
 	case c.High > f.handedOut(), top == vanished && !recognised && (f.Top == nil || *f.Top < c.Top.ID):
 		return &RefusalError{Code: api.CodeCursorAhead, Check: "ahead", Why: "it holds ids that this database has not reached; " +
 			"it may have been restored from a backup, or Gapless may point at another copy"}
