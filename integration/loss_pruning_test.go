@@ -146,6 +146,18 @@ func TestOutboxRowThatOnlyTheCountOfDeletionsShows(t *testing.T) {
 	}
 }
 
+func TestOutboxRowOnAServerThatCountsNoDeletions(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable)
+	s.exec(`ALTER DATABASE ` + s.db.Name + ` SET track_counts = off`)
+	administer(t, s.db.DSN(), []string{"check", "--feed", "events"}, 0, "track_counts is off")
+	f := s.serve().follow(api.CursorNow)
+	s.exec(`INSERT INTO events DEFAULT VALUES; DELETE FROM events`)
+	s.insert(1)
+	s.awaitOpen(2, "")
+	f.expectReload(api.ReasonPruned)
+}
+
 func TestOutboxRowThatTheProxySawCommit(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, eventsTable)
@@ -187,6 +199,21 @@ func TestRowDeletedFromTheMiddleAfterItWasRead(t *testing.T) {
 
 func TestNoReloadWithoutDoubt(t *testing.T) {
 	t.Parallel()
+	t.Run("a subscriber that is always a little behind", func(t *testing.T) {
+		t.Parallel()
+		s := newSite(t, eventsTable).serve()
+		f := s.follow(api.CursorNow)
+		s.insert(1)
+		for range 10 {
+			s.insert(1)
+			f.next("limit=1")
+		}
+		s.holder()("ROLLBACK")
+		s.insert(1)
+		s.exec(`DELETE FROM events WHERE id <= 5`)
+		s.restart()
+		f.expect("11,13")
+	})
 	t.Run("a new table's first rollback", func(t *testing.T) {
 		t.Parallel()
 		s := newSite(t, eventsTable).serve()

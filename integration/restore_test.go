@@ -158,6 +158,24 @@ func TestNoReloadAfterACrashBesideAPreparedTransaction(t *testing.T) {
 	f.expect("4")
 }
 
+func TestNoReloadAfterACrashForWhatWasPrunedBeforeTheSubscription(t *testing.T) {
+	t.Parallel()
+	server := pgtest.NewServer(t, pgtest.Options{})
+	s := siteOn(t, server.Database(t), eventsTable).setup().serve()
+	late := s.holder()
+	s.insert(3)
+	s.exec(`DELETE FROM events`)
+	late("COMMIT")
+	s.insert(2)
+	f := s.follow(api.CursorOldest, "limit=1")
+	f.next()
+
+	pgtest.Must(t, server.Crash())
+	pgtest.Must(t, server.Start())
+	s.afterReconnect()
+	f.expect("5-6")
+}
+
 func TestLossyFailover(t *testing.T) {
 	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 		primary := pgtest.NewServer(t, pgtest.Options{})

@@ -146,6 +146,17 @@ func (r reloadable) inForce(s *site) error {
 	return nil
 }
 
+func TestSettingsThatForceParallelQueries(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable)
+	name := pgtest.Value[string](t, s.db.Connect(t), `SELECT name FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query')`)
+	s.exec(fmt.Sprintf(`ALTER DATABASE %s SET %s = on`, s.db.Name, name))
+	s.serve()
+	rig.Eventually(t, "a subscriber is given a lease", func() bool {
+		return strings.Contains(string(s.events(api.CursorNow, "subscriber=cache").body), "lease_ms")
+	})
+}
+
 func TestSIGHUPChangesAllSettingsOrNone(t *testing.T) {
 	t.Parallel()
 	old := reloadable{"old", "old", "https://old.example", "info", pgtest.NewCertificate(t), pgtest.NewCertificate(t)}

@@ -136,9 +136,6 @@ func gather(db *memdb.Txn, batch []Observation, now time.Time) []draft {
 // observations were lost, since their ends may have been among them.
 func (t *Tracker) ForgetRunning() { t.witness.running = newWitness().running }
 
-// ForgetWitnessed drops all that was observed. It is for when ids may be handed out again.
-func (t *Tracker) ForgetWitnessed() { t.witness = newWitness() }
-
 // check and must are for go-memdb, which fails only if the schema above is wrong.
 func check(err error) {
 	if err != nil {

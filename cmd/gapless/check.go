@@ -36,8 +36,12 @@ one of them for any feed; warnings alone exit 0.`,
 
 func checkFeeds(ctx context.Context, conn *pgx.Conn, feeds []config.Feed, out io.Writer) error {
 	var failed []string
+	limited := store.CheckConnectionLimit(ctx, conn, len(feeds))
 	for _, feed := range feeds {
-		err := checkFeed(ctx, conn, feed, out)
+		err := limited
+		if err == nil {
+			err = checkFeed(ctx, conn, feed, out)
+		}
 		if err == nil {
 			continue
 		}

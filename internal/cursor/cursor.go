@@ -91,7 +91,7 @@ type Cursor struct {
 
 	// Issuer is the run of a feed that issued the cursor, and need not check its marks.
 	Issuer Issuer
-	// Behind says that the cursor still needed committed rows when it was issued.
+	// Behind says that the cursor still needed committed rows when it was issued, or may have.
 	Behind bool
 	// EarlyBelow counts only while Behind. Each row that the cursor holds below this id
 	// had committed before any prune that can take a row which the cursor needs.

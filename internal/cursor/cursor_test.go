@@ -86,6 +86,25 @@ func TestSnapshotsCountEndedTransactions(t *testing.T) {
 	}
 }
 
+func TestSnapshotThroughARowsXmin(t *testing.T) {
+	for _, c := range []struct {
+		whole Snapshot
+		xmin  uint32
+		want  Snapshot
+	}{
+		{"730:735:731,733", 732, "730:733:731"},
+		{"730:735:731,733", 700, "701:701:"},
+		{"730:735:731,733", 900, "730:735:731,733"},
+		{"4294967300:4294967300:", 4294967290, "4294967291:4294967291:"},
+		{"730:735:", 2, ""},
+		{"", 732, ""},
+	} {
+		if got := c.whole.Through(c.xmin); got != c.want {
+			t.Errorf("%q through %d is %q, want %q", c.whole, c.xmin, got, c.want)
+		}
+	}
+}
+
 func TestOnlyNewIssuersTellTheirServersLife(t *testing.T) {
 	if life, known := NewIssuer(7, 0xffff_ffff).Life(); life != 7 || !known {
 		t.Errorf("got life %d, known %v", life, known)

@@ -88,7 +88,7 @@ func (t *Tail) doubtsAbout(c cursor.Cursor) idset.Set {
 	if t.doubted.Empty() {
 		return t.doubted
 	}
-	doubts := t.doubted.Intersect(c.Needs()).Intersect(idset.Above(c.Clear))
+	doubts := t.doubted.Intersect(c.Needs()).Intersect(idset.Above(t.clearOf(c)))
 	if !doubts.Empty() && t.sees(c, t.doubtedAt) {
 		return idset.Set{}
 	}
@@ -134,7 +134,7 @@ func (t *Tail) batch(c cursor.Cursor, due idset.Set, page Page) Batch {
 	if late := ids.Intersect(c.Open); !late.Empty() {
 		c.EarlyBelow = min(c.EarlyBelow, late.Min())
 	}
-	c.Position, c.History = c.Advance(passed), t.history
+	c.Position, c.Clear, c.History = c.Advance(passed), t.clearOf(c), t.history
 	c.Marks = marksAfter(c.Marks, page.Events)
 	c.Issued = max(c.Issued, c.High)
 	more := !t.Complete || !passed.Equal(due)
@@ -142,7 +142,7 @@ func (t *Tail) batch(c cursor.Cursor, due idset.Set, page Page) Batch {
 	case !more && t.due(c, "").Empty():
 		c = t.caughtUp(c, ids.Empty())
 	case !passed.Empty():
-		c.Ahead = t.aheadOf(c.Marks)
+		c.Ahead, c.EarlyBelow = t.aheadOf(c.Marks), t.earlyBelow(c)
 	}
 	return Batch{Events: page.Events, IDs: ids, Cursor: withoutSpentSince(c), More: more}
 }
@@ -151,9 +151,11 @@ func (t *Tail) batch(c cursor.Cursor, due idset.Set, page Page) Batch {
 // there is no doubt: what holds for one then holds for the other. With idle, the
 // cursor has no row that was read later than the tail.
 func (t *Tail) caughtUp(c cursor.Cursor, idle bool) cursor.Cursor {
-	c.Issued, c.Clear, c.Partitions = max(c.Issued, t.issued), max(c.Clear, t.clear), t.recordedPartitions()
+	c.Issued, c.Clear, c.Partitions = max(c.Issued, t.issued), max(c.Clear, t.clear), t.Table.Partitions
 	c.Marks, c.Ahead = t.newerMarks(c.Marks, idle), cursor.Mark{}
-	c.Behind, c.EarlyBelow = false, 0
+	if c.Behind, c.EarlyBelow = t.noneEarly, 0; c.Behind {
+		c.EarlyBelow = t.Table.Sequence.Min
+	}
 	through, lowest := t.sinceThrough(), c.Needs().Union(idset.Of(idset.MaxID)).Min()
 	if c.Since != "" {
 		through = max(through, c.SinceThrough)
@@ -180,14 +182,7 @@ func (t *Tail) sinceThrough() int64 {
 }
 
 // recordsAll reports whether every removal of a row leaves a prune record.
-func (t *Tail) recordsAll() bool { return t.Table.SetupID != 0 && !t.Table.Partitioned }
-
-func (t *Tail) recordedPartitions() cursor.Partitions {
-	if t.Table.SetupID == 0 {
-		return cursor.Partitions{}
-	}
-	return t.Table.Partitions
-}
+func (t *Tail) recordsAll() bool { return t.Table.SetupID != 0 && t.Table.PartitionOIDs == nil }
 
 // compact keeps of a snapshot what is needed. Only prune records need its running transactions.
 func (t *Tail) compact(s cursor.Snapshot) cursor.Snapshot {
@@ -224,7 +219,7 @@ func (t *Tail) newerMarks(own cursor.Marks, idle bool) cursor.Marks {
 // newCursor returns a cursor to which no pruning that since sees is a loss.
 func (t *Tail) newCursor(p cursor.Position, since cursor.Snapshot) cursor.Cursor {
 	return cursor.Cursor{
-		Position: p, Marks: t.marks, History: t.history, Issuer: t.Issuer, SetupID: t.Table.SetupID, Partitions: t.recordedPartitions(),
+		Position: p, Marks: t.marks, History: t.history, Issuer: t.Issuer, SetupID: t.Table.SetupID, Partitions: t.Table.Partitions,
 		Issued: max(t.issued, p.High), Clear: t.Table.Sequence.Min - 1, Since: t.compact(since), SinceThrough: t.sinceThrough(),
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
+	"github.com/gapless-feed/gapless/tracker"
 )
 
 // Epochs remembers the breaches of the premise that setup did not store, and shares
@@ -103,24 +104,37 @@ type recheck struct {
 	altered bool
 	// marksFresh says that the marks were renewed since the latest read.
 	marksFresh bool
+	// goneMarks are the ids of those that had no row.
+	goneMarks []int64
 }
 
 func (c *recheck) due() bool { return c.everything || !c.named.Empty() }
 
 // redefined takes up a change to the sequence, the default or the partitions. The run
 // outlives it, unless the recheck finds otherwise.
-func (r *run) redefined(old, table Table) {
+func (r *run) redefined(old, table Table, now time.Time) {
 	c, t := &r.recheck, &r.tail
 	if c.everything = true; table.SequenceFile != old.SequenceFile {
 		c.altered = true
-		r.m.opts.Inbox.takeObservations(nil)
-		r.tracker.ForgetWitnessed()
+		r.forgetProofs(now)
 		t.earlierFiles = append(slices.Clip(t.earlierFiles), earlierFile{file: old.SequenceFile, settled: t.Position})
 	}
 	if table.Partitions != old.Partitions {
 		r.deletions.signed, r.deletions.unrecorded = true, true
 	}
+	if !old.Partitions.AllAmong(table.PartitionOIDs) {
+		r.deletions.partitionLeft, r.schedule.withholdUntil = true, now.Add(lingerTime)
+	}
 	t.Table, t.history.SequenceFile, r.held = table, table.SequenceFile, nil
+}
+
+// forgetProofs drops what is known of the unsettled ids, which an altered sequence
+// may hand out again.
+func (r *run) forgetProofs(now time.Time) {
+	old := r.tracker
+	r.m.opts.Inbox.takeObservations(nil)
+	r.tracker = tracker.New(r.tail.Table.Sequence.Min, old.Last(), old.Issued(), now)
+	r.tracker.Apply(tracker.Read{Committed: r.tracker.Open().Minus(old.Open()), Issued: idset.MinID})
 }
 
 // settledAbsent returns those of ids that are settled and known to have no row.
@@ -155,11 +169,28 @@ func (r *run) rechecked(present idset.Set, marks map[int64]cursor.Mark) {
 		r.m.endRun("the sequence was altered, and the top row is now another")
 		return
 	}
+	next := recheck{altered: r.recheck.altered, marksFresh: true}
 	// Following updates of the marked rows keeps this run's cursors good elsewhere.
 	for _, mark := range []*cursor.Mark{&r.tail.marks.Top, &r.tail.marks.Late} {
-		if now, ok := marks[mark.ID]; ok && mark.Exists() {
+		switch now, ok := marks[mark.ID]; {
+		case !mark.Exists():
+		case ok:
 			*mark = now
+		default:
+			next.goneMarks = append(next.goneMarks, mark.ID)
 		}
 	}
-	r.recheck, r.schedule.readAt = recheck{altered: r.recheck.altered, marksFresh: true}, time.Time{}
+	r.recheck, r.schedule.readAt = next, time.Time{}
+}
+
+// dropGoneMarks forgets the marked rows that went from above the lowest row with no
+// record. In a cursor, they would look like a restore to every other sidecar.
+func (r *run) dropGoneMarks() {
+	t := &r.tail
+	for _, mark := range []*cursor.Mark{&t.marks.Top, &t.marks.Late} {
+		if slices.Contains(r.recheck.goneMarks, mark.ID) && mark.ID > t.floor && !t.recordsAll() {
+			*mark = cursor.Mark{}
+		}
+	}
+	r.recheck.goneMarks = nil
 }

@@ -37,6 +37,12 @@ type deletions struct {
 	// no sign has put in doubt since. A row that commits later vouches for none of them.
 	unvouched idset.Set
 
+	// partitionLeft says that a partition was dropped or detached since that read, and
+	// stranded is the unsettled ids that were missing then. One that is still held can
+	// commit into a partition that is being detached.
+	partitionLeft bool
+	stranded      idset.Set
+
 	// top is the highest row read, and topPresent says that it was there in the latest read.
 	top        int64
 	topPresent bool
@@ -82,8 +88,13 @@ func (r *run) weighAbsences(result TailResult, ids absences) {
 	unexplained := d.countRose && !r.lostKnownRow(result) && !d.vanished
 	outOfOrder := hasOlder && (d.topPresent && !result.TopPresent && older < d.beforeTop || ids.deleted.Overlaps(idset.Above(older)))
 	if t.Table.SetupID == 0 {
-		if d.inferred && (unexplained || outOfOrder && !habits.outOfOrder) {
-			r.m.breached("rows were deleted that this sidecar may never have read; without gapless setup, delete only old rows, oldest first")
+		switch {
+		case !d.inferred:
+		case outOfOrder && !habits.outOfOrder:
+			r.m.breached("a row was deleted while an older one stayed, so others may have gone unread; delete oldest first, or run gapless setup")
+		case unexplained:
+			r.m.breached("the count of deleted rows rose and no known row has gone, so rows may have been deleted unread " +
+				"(or a DELETE was rolled back, or came just before the start); after gapless setup this is known exactly")
 		}
 		habits.outOfOrder = habits.outOfOrder || outOfOrder
 	}
@@ -99,12 +110,14 @@ func (r *run) weighAbsences(result TailResult, ids absences) {
 		unsupported = unsupported.Through(older)
 	}
 	unsupported = unsupported.Union(d.unvouched.Intersect(ids.unread))
-	doubts := result.Pruned.Spans.Intersect(ids.unread)
+	detached := d.weighStranded(result, ids, t.High)
+	doubts := result.Pruned.Spans.Intersect(ids.unread).Union(detached)
+	distrustSilence := habits.deletes || t.Table.Uncounted
 	switch d.unvouched = (idset.Set{}); {
 	case t.Table.SetupID != 0 && !d.unrecorded:
 	case d.signed:
 		doubts = doubts.Union(unsupported)
-	case habits.deletes:
+	case distrustSilence:
 		// The signs lag. They are trusted while a holder explains an id's absence, and no longer.
 		doubts = doubts.Union(unsupported.Intersect(ids.final))
 		fallthrough
@@ -114,19 +127,34 @@ func (r *run) weighAbsences(result TailResult, ids absences) {
 	if t.doubted = t.doubted.Minus(ids.found.Union(ids.deleted)).Union(doubts); !doubts.Empty() {
 		t.doubtedAt = t.ended
 	}
+	t.detached = t.detached.Union(detached).Intersect(t.doubted)
 	d.inferred = d.inferred || !ids.missing.Intersect(ids.final).Minus(t.doubted).Empty()
 
-	t.outOfOrder, t.unsupportedThrough = habits.outOfOrder, idset.MinID
+	t.outOfOrder, t.noneEarly, t.unsupportedThrough = habits.outOfOrder, distrustSilence && !d.unvouched.Empty(), idset.MinID
 	if unsupported = unsupported.Minus(ids.final); !unsupported.Empty() {
 		t.unsupportedThrough = unsupported.Max()
 	}
 	d.advance(result, ids.found, t)
 }
 
+// weighStranded returns the stranded ids that have just died with no row and no witness.
+func (d *deletions) weighStranded(result TailResult, ids absences, high int64) idset.Set {
+	if result.Issued != nil {
+		high = *result.Issued
+	}
+	if d.stranded = d.stranded.Intersect(ids.unread); d.partitionLeft {
+		d.stranded = d.stranded.Union(ids.missing.Through(high))
+	}
+	died := d.stranded.Intersect(ids.final)
+	d.stranded = d.stranded.Minus(died)
+	return died
+}
+
 // olderRow returns the lowest row that is known to be in both this read and the
 // latest complete one.
 func (d *deletions) olderRow(result TailResult) (id int64, ok bool) {
 	switch seen := d.previous.Done(); {
+	case d.partitionLeft:
 	case result.Lowest != nil && seen.Contains(*result.Lowest):
 		return *result.Lowest, true
 	case d.topPresent && result.TopPresent && seen.Contains(d.top):
@@ -178,6 +206,6 @@ func (d *deletions) advance(result TailResult, found idset.Set, t *Tail) {
 		d.count = result.Statistics.Deleted
 	}
 	if t.Complete {
-		d.previous, d.signed, d.unrecorded = t.Position, false, false
+		d.previous, d.signed, d.unrecorded, d.partitionLeft = t.Position, false, false, false
 	}
 }

@@ -22,8 +22,6 @@ type Reading interface {
 	Recognise(ctx context.Context, known cursor.Mark) (now cursor.Mark, sameContent bool, err error)
 	// Pruned returns which of ids are named by the prune records that since does not see.
 	Pruned(ctx context.Context, ids idset.Set, since cursor.Snapshot) (Pruning, error)
-	// Partitions returns the OIDs of the table and its partitions.
-	Partitions(ctx context.Context) ([]uint32, error)
 }
 
 // Header is what a Reading knows from its first statement.
@@ -43,8 +41,7 @@ type facts struct {
 	// marks are of the cursor's Top, Late and Ahead.
 	marks [3]markFacts
 	// records name the needed ids that were pruned after the cursor's Since.
-	records    Pruning
-	partitions []uint32
+	records Pruning
 	// suspectsPresent says that every id which suspects returns has a row.
 	suspectsPresent bool
 	// page is the lowest rows among due, the ids that the request would pass.
@@ -87,8 +84,10 @@ func (t *Tail) check(ctx context.Context, r Reading, c cursor.Cursor, due idset.
 	if refusal := t.judgeGeneration(c); refusal != nil {
 		return c, facts{}, refusal
 	}
-	c = t.discount(c, r.Header())
-	f, err := t.gather(ctx, r, c)
+	f, err := t.gatherMarks(ctx, r, c)
+	if c = t.discount(c, f); err == nil {
+		f, err = t.gatherLosses(ctx, r, c, f)
+	}
 	if f.due = due; err == nil && !due.Empty() {
 		f.page, err = r.Events(ctx, due, limit)
 	}
@@ -101,24 +100,23 @@ func (t *Tail) check(ctx context.Context, r Reading, c cursor.Cursor, due idset.
 	return t.adopt(c, f), f, nil
 }
 
-// gather collects the facts, and concludes nothing.
-func (t *Tail) gather(ctx context.Context, r Reading, c cursor.Cursor) (f facts, err error) {
+// gatherMarks and gatherLosses collect the facts, and conclude nothing.
+func (t *Tail) gatherMarks(ctx context.Context, r Reading, c cursor.Cursor) (f facts, err error) {
 	f.Header = r.Header()
-	if c.Issuer != t.Issuer || !t.recorded(c) {
-		if f.lowest, f.lowestHeld, err = t.lowestRows(ctx, r, c); err != nil {
-			return f, err
-		}
-	}
-	if c.SetupID != 0 && c.Partitions != t.recordedPartitions() {
-		if f.partitions, err = r.Partitions(ctx); err != nil {
-			return f, err
-		}
-	}
 	for i, mark := range marksOf(&c) {
 		if c.Issuer != t.Issuer && mark.Exists() {
 			if f.marks[i], err = gatherMark(ctx, r, *mark); err != nil {
 				return f, err
 			}
+		}
+	}
+	return f, nil
+}
+
+func (t *Tail) gatherLosses(ctx context.Context, r Reading, c cursor.Cursor, f facts) (_ facts, err error) {
+	if c.Issuer != t.Issuer || !t.recorded(c) {
+		if f.lowest, f.lowestHeld, err = t.lowestRows(ctx, r, c); err != nil {
+			return f, err
 		}
 	}
 	if f.records, err = r.Pruned(ctx, c.Needs(), c.Since); err != nil {

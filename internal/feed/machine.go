@@ -152,7 +152,7 @@ func (m *Machine) inspected(table Table, now time.Time) {
 	case table.SequenceFile != old.SequenceFile && table.Sequence.Parameters == old.Sequence.Parameters:
 		m.endRun("the sequence was restarted")
 	case table.Definition != old.Definition:
-		m.run.redefined(old, table)
+		m.run.redefined(old, table, now)
 	default:
 		m.run.tail.Table = table
 	}

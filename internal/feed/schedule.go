@@ -37,6 +37,9 @@ type schedule struct {
 	// surveyAt is when a read next looks for rows from the very bottom. That walks all
 	// that pruning has left in the index, which an old snapshot can make long.
 	surveyAt time.Time
+	// withholdUntil gives the stranded ids that are merely in flight time to commit,
+	// before their absence is published as a doubt. It is zero after any publication.
+	withholdUntil time.Time
 }
 
 // next returns the step that is due, or else when one will be.
@@ -67,7 +70,11 @@ func (r *run) nextRead() time.Time {
 	s, in := &r.schedule, r.m.opts.Inbox
 	poll := s.readAt.Add(r.m.opts.Poll)
 	switch {
-	case s.readAt.IsZero(), r.held != nil, r.recheck.due(), in.ticket() > r.m.view.Ticket,
+	case s.readAt.IsZero(), r.held != nil, r.recheck.due():
+		return time.Time{}
+	case !s.withholdUntil.IsZero() && r.tail.Complete:
+		return s.readAt.Add(fenceSoonest)
+	case in.ticket() > r.m.view.Ticket,
 		r.tracker.ReadWouldSettle() && (!r.crowded() || !r.tracker.Decidable().Empty()):
 		return time.Time{}
 	case r.crowded():

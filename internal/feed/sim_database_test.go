@@ -210,5 +210,3 @@ func (r *modelReading) Pruned(_ context.Context, ids idset.Set, since cursor.Sna
 	all := r.pruned(since)
 	return Pruning{Exact: all.Exact.Intersect(ids), Spans: all.Spans.Intersect(ids)}, nil
 }
-
-func (r *modelReading) Partitions(context.Context) ([]uint32, error) { return nil, nil }

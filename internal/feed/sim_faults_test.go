@@ -171,6 +171,10 @@ func (w *world) alter() {
 	}
 	w.tick()
 	db.takeXID()
+	if table.PartitionOIDs != nil && w.oneIn(2) {
+		w.replacePartition()
+		return
+	}
 	switch choice := w.random.IntN(6); choice {
 	case 0:
 		w.log("the sequence is set back to the highest id")
@@ -200,9 +204,23 @@ func (w *world) alter() {
 			return
 		}
 		table.SetupID, db.records = uint64(choice%2)*uint64(w.fresh()), nil
+		db.shownDeleted = db.deletedRows // what only the records told would be in the blind spot
 		w.log("setup is now %d", table.SetupID)
 	}
 	w.upset()
+}
+
+// replacePartition drops a partition, which holds rows at any ids, and adds an empty one.
+func (w *world) replacePartition() {
+	table := &w.db.table
+	table.PartitionOIDs = []uint32{table.TableOID, w.fresh()}
+	table.Partitions, w.db.files = cursor.PartitionsOf(table.PartitionOIDs), w.db.files+1
+	for i := range w.db.events {
+		if e := &w.db.events[i]; e.deleted == never && w.oneIn(4) {
+			e.doomed, e.deleted = w.moment, w.moment
+			w.log("%d leaves with its partition", e.ID)
+		}
+	}
 }
 
 // rewind sets the sequence back, commits a row below all others, and puts the sequence right.

@@ -57,6 +57,9 @@ func newWorld(seed uint64, seen map[string]int) *world {
 	if w.exact = w.oneIn(3); w.exact {
 		w.db.table.SetupID = 1
 	}
+	if !w.exact && w.oneIn(4) {
+		w.replacePartition()
+	}
 	if w.oneIn(8) {
 		w.db.table.Sequence.Grant = "GRANT"
 	}

@@ -15,8 +15,11 @@ type Table struct {
 	SystemID              int64
 	DatabaseOID, Timeline uint32
 	Sequence              Sequence
-	// Partitioned says that rows can leave with a partition, which fires no trigger.
-	Partitioned bool
+	// PartitionOIDs are those of the table and its partitions, if it has any. Rows can
+	// leave with one, which fires no trigger and follows no order of ids.
+	PartitionOIDs []uint32
+	// Uncounted says that the server keeps no count of deleted rows.
+	Uncounted bool
 	// FixedColumns says that a row's fingerprint covers only columns that never change.
 	FixedColumns bool
 }

@@ -80,6 +80,9 @@ func (r *run) readTail(step *ReadTail, result TailResult, now time.Time) {
 	if r.apply(step, result); r.m.run != r {
 		return
 	}
+	if now.Before(r.schedule.withholdUntil) && !r.deletions.stranded.Empty() {
+		return
+	}
 	t := &r.tail
 	asked := step.ticket > r.m.view.Ticket && t.unsupportedThrough > t.High
 	if r.held == nil && t.Table.SetupID == 0 && r.tracker.Issued() > r.tracker.Clear() && (t.unsupportedThrough > before || asked) {
@@ -123,7 +126,11 @@ func (r *run) apply(step *ReadTail, result TailResult) {
 	r.notePruned(result.Pruned)
 	r.bury(died)
 	t.recent.add(result.Events, found, step.began)
+	r.dropGoneMarks()
 	t.marks = marksAfter(t.marks, result.Events)
+	if t.milestones = t.milestones.after(found, t.High); t.Complete && !t.noneEarly {
+		t.milestones = t.milestones.with(t.High)
+	}
 }
 
 func (r *run) publish(ticket Ticket, now time.Time) {
@@ -132,7 +139,7 @@ func (r *run) publish(ticket Ticket, now time.Time) {
 		condition = r.paused()
 	}
 	published := r.tail
-	r.held = nil
+	r.held, r.schedule.withholdUntil = nil, time.Time{}
 	r.m.publish(condition, &published, ticket)
 }
 

@@ -45,15 +45,31 @@ func (t *Tail) judgeGeneration(c cursor.Cursor) *RefusalError {
 }
 
 // discount drops what a cursor knows of ids and transactions that the server may since
-// have handed out again.
-func (t *Tail) discount(c cursor.Cursor, h Header) cursor.Cursor {
-	if t.otherLife(c) || c.Clear > h.handedOut() {
+// have handed out again. It needs only the facts about the marks.
+func (t *Tail) discount(c cursor.Cursor, f facts) cursor.Cursor {
+	if c.Clear = t.clearOf(c); t.otherLife(c) || c.Clear > f.handedOut() {
 		c.Clear = t.Table.Sequence.Min - 1
 	}
-	if t.otherLife(c) || c.SetupID == 0 && !t.sameLife(c) || c.Since.Ended() > h.Snapshot.Ended() {
+	if t.otherLife(c) {
+		c.Since = lastingSince(c, f)
+	}
+	if c.Since == "" || c.SetupID == 0 && !t.sameLife(c) || c.Since.Ended() > f.Snapshot.Ended() {
 		c.Since, c.SinceThrough = "", 0
 	}
 	return c
+}
+
+// lastingSince returns the part of a cursor's Since that holds after a crash or a restore.
+// A server that has kept a row gives out no transaction id up to that row's again.
+func lastingSince(c cursor.Cursor, f facts) (since cursor.Snapshot) {
+	for i, mark := range marksOf(&c) {
+		if found := f.marks[i]; found.sameContent && found.now.Exists() && found.now.Xmin == mark.Xmin {
+			if part := c.Since.Through(mark.Xmin); part.Ended() > since.Ended() {
+				since = part
+			}
+		}
+	}
+	return since
 }
 
 // judge returns nil if the cursor can go on.
@@ -78,7 +94,9 @@ func (t *Tail) adopt(c cursor.Cursor, f facts) cursor.Cursor {
 		}
 	}
 	c.History, c.Issuer, c.Doubt = t.history, t.Issuer, idset.Set{}
-	c.SetupID, c.Partitions = t.Table.SetupID, t.recordedPartitions()
+	if t.Complete { // otherwise some missing ids have yet to be weighed
+		c.SetupID, c.Partitions = t.Table.SetupID, t.Table.Partitions
+	}
 	return c
 }
 
@@ -156,6 +174,8 @@ func (t *Tail) judgeLosses(c cursor.Cursor, f facts) *RefusalError {
 		return LostToPruning("span", "ids that it needs lie where the table was truncated, or below the floor of the prune records")
 	case t.Table.Sequence.Grant != "" && f.lowestHeld.Empty():
 		return LostToPruning("unreadable sequence", "no row that it holds is left, and only the sequence could tell whether rows were pruned unread; run "+t.Table.Sequence.Grant)
+	case t.Table.PartitionOIDs != nil:
+		return LostToPruning("inferred", "ids that it needs are missing, and nothing shows that they were not deleted or did not leave with a partition")
 	}
 	return LostToPruning("inferred", "ids that it needs are missing, and nothing shows that they were not deleted; after gapless setup this is known exactly")
 }
@@ -180,7 +200,7 @@ func (t *Tail) suspects(c cursor.Cursor, f facts) idset.Set {
 	doubted := t.doubtsAbout(c)
 	settled := t.rowsOwed(c).Intersect(idset.Above(c.Clear))
 	unproven := doubted.Union(settled)
-	suspects := unproven.Intersect(f.records.Spans.Union(c.Doubt))
+	suspects := unproven.Intersect(f.records.Spans.Union(c.Doubt).Union(t.detached))
 	if t.recorded(c) {
 		return suspects
 	}
@@ -199,9 +219,8 @@ func (t *Tail) suspects(c cursor.Cursor, f facts) idset.Set {
 // this one too, if it had committed by then. One that committed late may have been
 // passed over, and shows nothing.
 func (t *Tail) olderRow(c cursor.Cursor, f facts) (id int64, ok bool) {
-	// Whoever goes round the triggers may not have gone oldest first either.
-	bypassed := c.SetupID != 0 && t.Table.SetupID != 0 &&
-		(c.SetupID != t.Table.SetupID || c.Partitions != t.recordedPartitions() && !c.Partitions.AllAmong(f.partitions))
+	// Whoever goes round the triggers may not have gone oldest first either, and a partition never does.
+	bypassed := c.SetupID != 0 && t.Table.SetupID != 0 && c.SetupID != t.Table.SetupID || !c.Partitions.AllAmong(t.Table.PartitionOIDs)
 	if f.lowestHeld.Empty() || bypassed || t.outOfOrder && c.SetupID == 0 {
 		return 0, false
 	}

@@ -89,11 +89,18 @@ type Tail struct {
 	// doubtedAt. No dead or unsettled id has been a row since then, and the others never.
 	doubted   idset.Set
 	doubtedAt cursor.Ended
+	// detached is those of them that may have committed into a partition as it left.
+	// No older row vouches for them.
+	detached idset.Set
 	// unchangedSince is since when the lowest row has been the same, with no sign of a deletion.
 	unchangedSince cursor.Ended
 	// unsupportedThrough is the highest id that may still commit and has no older row
 	// to vouch for it; idset.MinID if there is none.
 	unsupportedThrough int64
+	// noneEarly says that such an id may have been deleted before any sign. The rows that
+	// have committed since it was missed must not vouch for it on another sidecar either.
+	noneEarly  bool
+	milestones milestones
 	// outOfOrder is as in habits.
 	outOfOrder bool
 	// preparedAtStart is the ids that were open when the run began, if a prepared
@@ -115,6 +122,14 @@ func (t *Tail) knowsSequence(c cursor.Cursor) bool {
 	return c.SequenceFile == t.history.SequenceFile || slices.ContainsFunc(t.earlierFiles, func(e earlierFile) bool {
 		return e.file == c.SequenceFile && !c.Done().Overlaps(e.settled.Needs())
 	})
+}
+
+// clearOf returns the cursor's Clear, unless the sequence has been altered since.
+func (t *Tail) clearOf(c cursor.Cursor) int64 {
+	if c.SequenceFile != t.history.SequenceFile {
+		return t.Table.Sequence.Min - 1
+	}
+	return c.Clear
 }
 
 func (t *Tail) epoch() uint32 { return uint32(t.history.Generation - t.generation) }

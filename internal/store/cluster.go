@@ -13,6 +13,8 @@ type Cluster struct {
 	DatabaseOID uint32
 	// Timeline is 0 on a server that does not tell it, such as Aurora.
 	Timeline uint32
+	// CountsRows says that the server's statistics count deleted rows.
+	CountsRows bool
 }
 
 // setupFormat is the newest version of the gapless schema that the feed can read.
@@ -36,8 +38,8 @@ func (t *Table) readIdentity(ctx context.Context, conn *pgx.Conn) error {
 	read := func(timeline string) error {
 		return conn.QueryRow(ctx, `
 			SELECT (SELECT system_identifier FROM pg_control_system()),
-			       (SELECT oid FROM pg_database WHERE datname = current_database()), `+timeline+`, `+setupIDOf("$1"), t.OID).
-			Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.Timeline, &t.SetupID)
+			       (SELECT oid FROM pg_database WHERE datname = current_database()), current_setting('track_counts')::bool, `+timeline+`, `+setupIDOf("$1"), t.OID).
+			Scan(&t.Cluster.SystemID, &t.Cluster.DatabaseOID, &t.Cluster.CountsRows, &t.Cluster.Timeline, &t.SetupID)
 	}
 	if marks := conn.PgConn().CustomData(); marks[noTimeline] == nil {
 		err := read(timelineSQL)
@@ -55,6 +57,9 @@ func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRela
 	if sqlState(err) == stateNoPrivilege {
 		return refuse("run GRANT EXECUTE ON FUNCTION pg_control_system(), pg_current_wal_lsn(), pg_walfile_name(pg_lsn) TO "+found.role,
 			"role %s may not identify the cluster", found.role)
+	}
+	if err == nil && t.SetupID == 0 && !t.Cluster.CountsRows {
+		t.warn("track_counts is off, so a deleted row can look like a rollback, and subscribers may reload for either; turn it on, or run gapless setup")
 	}
 	if err != nil || t.SetupID == 0 {
 		return err

@@ -148,16 +148,6 @@ func (r *Reading) AllPresent(ctx context.Context, ids idset.Set) (bool, error) {
 	return rows == ids.Count(), nil
 }
 
-// Partitions returns the OIDs of the table and its partitions.
-func (r *Reading) Partitions(ctx context.Context) ([]uint32, error) {
-	rows, _ := r.tx.Query(ctx, tableTree+` SELECT oid FROM tree`, r.table.OID)
-	oids, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
-	if err != nil {
-		return nil, fmt.Errorf("list the partitions of %s: %w", r.table.Name, err)
-	}
-	return oids, nil
-}
-
 // Pruned returns which of ids the prune records name, leaving out the records
 // that the snapshot since sees.
 func (r *Reading) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapshot) (feed.Pruning, error) {

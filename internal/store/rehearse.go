@@ -42,10 +42,7 @@ func rehearse(ctx context.Context, conn *pgx.Conn, t *Table) error {
 	if _, err := r.Present(ctx, none, 1); err != nil {
 		return err
 	}
-	if _, err := r.Pruned(ctx, none, ""); err != nil {
-		return err
-	}
-	_, err = r.Partitions(ctx)
+	_, err = r.Pruned(ctx, none, "")
 	return err
 }
 

@@ -16,8 +16,9 @@ type Relation struct {
 	IDColumn int16
 }
 
-// tableTree lists the table $1 and all below it. Unlike pg_partition_tree, it takes no locks.
-const tableTree = `WITH RECURSIVE tree AS (SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)`
+// tableTree lists the table $1 and all below it whose rows it shows. Unlike pg_partition_tree, it takes no locks.
+const tableTree = `WITH RECURSIVE tree AS (SELECT $1::oid AS oid
+	UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid WHERE NOT inhdetachpending)`
 
 // relationFacts are what decides whether a relation meets the premise.
 type relationFacts struct {

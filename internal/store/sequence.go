@@ -68,8 +68,8 @@ func spareSequences(ctx context.Context, conn *pgx.Conn, table foundRelation) ([
 
 // sequenceOptions are what decides whether a sequence meets the premise.
 type sequenceOptions struct {
-	cache, step    int64
-	cycles, logged bool
+	cache, step, start int64
+	cycles, logged     bool
 }
 
 func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, role string) (sequenceOptions, error) {
@@ -81,10 +81,10 @@ func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, ro
 	)
 	err := conn.QueryRow(ctx, `
 		SELECT format('%I.%I', n.nspname, c.relname), c.relfilenode, s::text, s.seqmin, s.seqmax, has_sequence_privilege(c.oid, 'SELECT'),
-		       s.seqcache, s.seqincrement, s.seqcycle, c.relpersistence = 'p', quote_ident(n.nspname), has_schema_privilege(n.oid, 'USAGE')
+		       s.seqcache, s.seqincrement, s.seqstart, s.seqcycle, c.relpersistence = 'p', quote_ident(n.nspname), has_schema_privilege(n.oid, 'USAGE')
 		FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE s.seqrelid = $1`, oid).
-		Scan(&s.Name, &s.File, &s.Parameters, &s.Min, &s.max, &s.Readable, &o.cache, &o.step, &o.cycles, &o.logged, &schema, &schemaUsable)
+		Scan(&s.Name, &s.File, &s.Parameters, &s.Min, &s.max, &s.Readable, &o.cache, &o.step, &o.start, &o.cycles, &o.logged, &schema, &schemaUsable)
 	if err != nil {
 		return o, fmt.Errorf("read the sequence of %s: %w", t.Name, err)
 	}
@@ -94,7 +94,7 @@ func (t *Table) readSequence(ctx context.Context, conn *pgx.Conn, oid uint32, ro
 		s.Readable, s.Grant = false, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; %s", schema, role, s.Grant)
 	}
 	if !s.Readable {
-		t.warn("role %s may not read sequence %s, so explicit ids go unnoticed, and emptying the table makes subscribers reload; run %s",
+		t.warn("role %s may not read sequence %s, so explicit ids go unnoticed, and emptying the table or dropping a partition makes subscribers reload; run %s",
 			role, s.Name, s.Grant)
 	}
 	t.Sequence = s
@@ -121,6 +121,9 @@ func (t *Table) checkSequence(o sequenceOptions, id column) error {
 			"and can commit a low one at any time", name, o.step, t.ID)
 	case o.cache > 1:
 		return breach("run "+alter+" CACHE 1", "sequence %s has CACHE %d, so a connection can keep a low id for a later transaction", name, o.cache)
+	case o.start == idset.MinID:
+		return refuse(runTogether(fmt.Sprintf("%s START WITH %d", alter, idset.MinID+1), t.skipUsedIDs(0)),
+			"sequence %s starts at the lowest bigint, which a cursor keeps for \"before the first id\"", name)
 	case !o.logged:
 		return refuse("run "+alter+" SET LOGGED", "sequence %s is unlogged, so a crash restarts it", name)
 	case o.step > 1 && id.Identity != identityAlways:

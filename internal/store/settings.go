@@ -20,6 +20,8 @@ var sessionSettings = map[string]string{
 	// A policy that would hide a row raises an error instead.
 	"row_security": "off",
 	"jit":          "off",
+	// A worker has another pid and no socket, so it would fail our checks of the connection.
+	"max_parallel_workers_per_gather": "0",
 
 	// A snapshot or a prune takes as long as it takes.
 	"statement_timeout":                   "0",
@@ -42,14 +44,13 @@ var sessionSettings = map[string]string{
 // readerSettings keep a feed's prepared reads on the index, even if they were
 // planned while the table was empty.
 var readerSettings = map[string]string{
-	"enable_incremental_sort":         "on",
-	"plan_cache_mode":                 "force_generic_plan",
-	"enable_indexscan":                "on",
-	"enable_nestloop":                 "on",
-	"enable_seqscan":                  "off",
-	"enable_bitmapscan":               "off",
-	"max_parallel_workers_per_gather": "0",
-	"lock_timeout":                    "2s",
+	"enable_incremental_sort": "on",
+	"plan_cache_mode":         "force_generic_plan",
+	"enable_indexscan":        "on",
+	"enable_nestloop":         "on",
+	"enable_seqscan":          "off",
+	"enable_bitmapscan":       "off",
+	"lock_timeout":            "2s",
 }
 
 // withoutTimeout shields the statements after it, and ends with them.

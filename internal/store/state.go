@@ -18,8 +18,8 @@ func (t *Table) ForFeed() feed.Table {
 	described := feed.Table{
 		Definition: feed.Definition{TableOID: t.OID, SequenceFile: t.Sequence.File, Defaults: t.DefaultsSum, SetupID: t.SetupID},
 		SystemID:   t.Cluster.SystemID, DatabaseOID: t.Cluster.DatabaseOID, Timeline: t.Cluster.Timeline,
-		Sequence:    feed.Sequence{OID: t.Sequence.OID, Parameters: t.Sequence.Parameters, Min: t.Sequence.Min},
-		Partitioned: t.Partitioned, FixedColumns: t.FixedColumns,
+		Sequence:     feed.Sequence{OID: t.Sequence.OID, Parameters: t.Sequence.Parameters, Min: t.Sequence.Min},
+		FixedColumns: t.FixedColumns, Uncounted: !t.Cluster.CountsRows,
 	}
 	if !t.Sequence.Readable {
 		described.Sequence.Grant = t.Sequence.Grant
@@ -29,7 +29,7 @@ func (t *Table) ForFeed() feed.Table {
 		for i, r := range t.Relations {
 			oids[i] = r.OID
 		}
-		described.Partitions = cursor.PartitionsOf(oids)
+		described.Partitions, described.PartitionOIDs = cursor.PartitionsOf(oids), oids
 	}
 	return described
 }

@@ -1,0 +1,54 @@
+package feed
+
+import (
+	"slices"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/idset"
+)
+
+// An older row is evidence only if it committed early: before any prune that can take
+// a row which the cursor needs. All the rows of a caught-up cursor did. This file finds
+// the early rows of one that is never caught up, such as an ordered one on a busy table.
+
+// milestone is a complete read. No id above high had a row yet, and every row below
+// earlyBelow that has been found to this day had committed.
+type milestone struct{ high, earlyBelow int64 }
+
+// milestones ascend by high, and lie further apart the older they are.
+type milestones []milestone
+
+// after returns the milestones once a read has found these rows, up to high.
+func (ms milestones) after(found idset.Set, high int64) milestones {
+	if found.Empty() {
+		return ms
+	}
+	kept := make(milestones, 0, len(ms)+1)
+	for i, m := range ms {
+		crowded := len(kept) > 0 && i+1 < len(ms) && uint64(ms[i+1].high-kept[len(kept)-1].high) <= uint64(high-ms[i+1].high)
+		if !crowded {
+			kept = append(kept, milestone{high: m.high, earlyBelow: min(m.earlyBelow, found.Min())})
+		}
+	}
+	return kept
+}
+
+func (ms milestones) with(high int64) milestones {
+	if len(ms) > 0 && ms[len(ms)-1].high == high {
+		return ms
+	}
+	return append(ms, milestone{high: high, earlyBelow: high + 1})
+}
+
+// earlyBelow returns the cursor's EarlyBelow, raised to that of the latest milestone
+// at which nothing that it needs had committed.
+func (t *Tail) earlyBelow(c cursor.Cursor) int64 {
+	if needs := c.Needs(); t.Complete && !needs.Empty() {
+		for _, m := range slices.Backward(t.milestones) {
+			if m.high < needs.Min() {
+				return max(c.EarlyBelow, m.earlyBelow)
+			}
+		}
+	}
+	return c.EarlyBelow
+}
