@@ -18,6 +18,19 @@ type Position struct {
 // Needs returns every id that is still needed.
 func (p Position) Needs() idset.Set { return p.Open.Union(idset.Above(p.High)) }
 
+// NeedsThrough returns the needed ids up to and including id.
+func (p Position) NeedsThrough(id int64) idset.Set {
+	return p.Open.Through(id).Union(idset.Above(p.High).Through(id))
+}
+
+// LowestNeeded returns the lowest id that is still needed, or idset.MaxID if none is.
+func (p Position) LowestNeeded() int64 {
+	if !p.Open.Empty() {
+		return p.Open.Min()
+	}
+	return min(p.High, idset.MaxID-1) + 1
+}
+
 // Done returns every id that is not needed.
 func (p Position) Done() idset.Set { return idset.Between(idset.MinID, p.High).Minus(p.Open) }
 
@@ -27,7 +40,7 @@ func (p Position) Advance(done idset.Set) Position {
 		return p
 	}
 	high := max(p.High, done.Max())
-	return Position{High: high, Open: p.Needs().Minus(done).Through(high)}
+	return Position{High: high, Open: p.Open.Minus(done).Union(idset.Above(p.High).Through(high).Minus(done))}
 }
 
 // Mark is the fingerprint of one row. The zero value marks no row.

@@ -19,7 +19,8 @@ const (
 	AtNow
 )
 
-// Request asks for the next batch.
+// Request asks for the next batch. It is large, and every waiting subscriber has a stack,
+// so it is passed by pointer. No callee changes it.
 type Request struct {
 	Start Start
 	// Cursor counts only with AtCursor.
@@ -43,14 +44,14 @@ type Batch struct {
 
 // NeedsFreshRead reports whether a request must be served from a view that is later
 // than the request. A cursor from elsewhere may be ahead of any other.
-func (v *View) NeedsFreshRead(req Request) bool {
+func (v *View) NeedsFreshRead(req *Request) bool {
 	return req.Start != AtCursor || !v.Serving || req.Cursor.Issuer != v.Tail.Issuer
 }
 
 // FromMemory answers a request if that takes nothing from the table: the run issued
 // the cursor, has no doubt about it, and still has every row that it is due. For
 // AtNow the tail must be complete.
-func (t *Tail) FromMemory(req Request) (Batch, bool) {
+func (t *Tail) FromMemory(req *Request) (Batch, bool) {
 	c := req.Cursor
 	switch {
 	case req.Start == AtNow:
@@ -76,7 +77,7 @@ func (t *Tail) Lacks(c cursor.Cursor, target cursor.Position) int64 {
 	if c.Issuer != t.Issuer || !t.knowsSequence(c) {
 		return math.MaxInt64
 	}
-	return c.Needs().Through(target.High).Minus(target.Open).Minus(t.dead).Union(t.doubtsAbout(c)).Count()
+	return c.NeedsThrough(target.High).Minus(target.Open).Minus(t.dead).Union(t.doubtsAbout(c)).Count()
 }
 
 // rowsOwed returns the settled ids that a cursor needs and that are not known to be dead.
@@ -116,13 +117,13 @@ func (t *Tail) otherLife(c cursor.Cursor) bool {
 
 // due returns the settled ids that a cursor has yet to pass.
 func (t *Tail) due(c cursor.Cursor, order api.Order) idset.Set {
-	needs := c.Needs().Through(t.High)
 	if order == api.OrderID {
-		if blocking := needs.Intersect(t.Open); !blocking.Empty() {
-			return needs.Through(blocking.Min() - 1)
+		if blocking := c.NeedsThrough(t.High).Intersect(t.Open); !blocking.Empty() {
+			return c.NeedsThrough(blocking.Min() - 1)
 		}
 	}
-	return needs.Minus(t.Open)
+	// Apart, so that the open ids which both share are never copied.
+	return c.Open.Through(t.High).Minus(t.Open).Union(idset.Above(c.High).Through(t.High).Minus(t.Open))
 }
 
 // batch moves a cursor past a page of the ids that it was due.
@@ -156,7 +157,7 @@ func (t *Tail) caughtUp(c cursor.Cursor, idle bool) cursor.Cursor {
 	if c.Behind, c.EarlyBelow = t.noneEarly, 0; c.Behind {
 		c.EarlyBelow = t.Table.Sequence.Min
 	}
-	through, lowest := t.sinceThrough(), c.Needs().Union(idset.Of(idset.MaxID)).Min()
+	through, lowest := t.sinceThrough(), c.LowestNeeded()
 	if c.Since != "" {
 		through = max(through, c.SinceThrough)
 	}
@@ -225,7 +226,7 @@ func (t *Tail) newCursor(p cursor.Position, since cursor.Snapshot) cursor.Cursor
 }
 
 func withoutSpentSince(c cursor.Cursor) cursor.Cursor {
-	if c.Since == "" || c.Needs().Through(c.SinceThrough).Empty() {
+	if c.Since == "" || c.NeedsThrough(c.SinceThrough).Empty() {
 		c.Since, c.SinceThrough = "", 0
 	}
 	return c

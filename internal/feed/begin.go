@@ -10,7 +10,7 @@ import (
 // A subscription begins in a snapshot. What was pruned before that is no loss to it.
 
 // fromOldest begins a subscription at the lowest row that a reading has.
-func (t *Tail) fromOldest(ctx context.Context, r Reading, req Request) (Batch, error) {
+func (t *Tail) fromOldest(ctx context.Context, r Reading, req *Request) (Batch, error) {
 	c, err := t.cursorIn(ctx, r, cursor.Position{High: idset.MinID})
 	if err != nil {
 		return Batch{}, err

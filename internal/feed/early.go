@@ -43,9 +43,9 @@ func (ms milestones) with(high int64) milestones {
 // earlyBelow returns the cursor's EarlyBelow, raised to that of the latest milestone
 // at which nothing that it needs had committed.
 func (t *Tail) earlyBelow(c cursor.Cursor) int64 {
-	if needs := c.Needs(); t.Complete && !needs.Empty() {
+	if t.Complete {
 		for _, m := range slices.Backward(t.milestones) {
-			if m.high < needs.Min() {
+			if m.high < c.LowestNeeded() {
 				return max(c.EarlyBelow, m.earlyBelow)
 			}
 		}

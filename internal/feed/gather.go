@@ -59,7 +59,7 @@ func marksOf(c *cursor.Cursor) [3]*cursor.Mark { return [3]*cursor.Mark{&c.Top, 
 
 // FromTable checks a request's cursor and reads its next rows. The error is a
 // *RefusalError, or the reading's. The request must not be AtNow.
-func (t *Tail) FromTable(ctx context.Context, r Reading, req Request) (Batch, error) {
+func (t *Tail) FromTable(ctx context.Context, r Reading, req *Request) (Batch, error) {
 	if req.Start == AtOldest {
 		return t.fromOldest(ctx, r, req)
 	}

@@ -40,7 +40,7 @@ func (s *modelSubscriber) turn() {
 	case s.sidecar == nil:
 		s.sidecar = w.sidecars[w.random.IntN(len(w.sidecars))]
 		s.inbox, s.asked, s.ticket, s.view = s.sidecar.inbox, w.moment, 0, nil
-		if view := s.sidecar.machine.View(); w.calm || w.oneIn(2) || view.NeedsFreshRead(s.request()) {
+		if view := s.sidecar.machine.View(); w.calm || w.oneIn(2) || view.NeedsFreshRead(new(s.request())) {
 			s.ticket = s.inbox.RequestRead()
 		} else {
 			s.view = view
@@ -86,13 +86,13 @@ func (s *modelSubscriber) ask(t *Tail) {
 	} else if s.ticket != 0 && t.Complete {
 		s.confirm(t, req.Cursor, reading)
 	}
-	batch, ok := t.FromMemory(req)
+	batch, ok := t.FromMemory(&req)
 	if !ok && reading == nil {
 		return
 	}
 	var err error
 	if !ok {
-		batch, err = t.FromTable(s.w.ctx, reading, req)
+		batch, err = t.FromTable(s.w.ctx, reading, &req)
 	}
 	if refusal, refused := errors.AsType[*RefusalError](err); refused {
 		s.reload(refusal)

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sort"
 )
 
 // The ends of the id space.
@@ -117,11 +118,12 @@ func (s Set) Intersect(o Set) Set {
 	others := o.ranges
 	for _, r := range s.ranges {
 		others = reaching(others, r.Lo)
-		for _, other := range others {
-			if other.Lo > r.Hi {
-				break
+		for i := 0; i < len(others) && others[i].Lo <= r.Hi; {
+			if inside := endingBelow(others[i:], r.Hi); len(inside) > 0 && inside[0].Lo >= r.Lo {
+				common, i = extend(common, inside), i+len(inside)
+			} else {
+				common, i = append(common, Range{max(r.Lo, others[i].Lo), min(r.Hi, others[i].Hi)}), i+1
 			}
-			common = append(common, Range{max(r.Lo, other.Lo), min(r.Hi, other.Hi)})
 		}
 	}
 	return Set{common}
@@ -147,10 +149,18 @@ func (s Set) Minus(o Set) Set {
 		return s
 	}
 	var kept []Range
-	cuts := o.ranges
+	rest, cuts := s.ranges, o.ranges
 next:
-	for _, r := range s.ranges {
-		cuts = reaching(cuts, r.Lo)
+	for len(rest) > 0 {
+		if cuts = reaching(cuts, rest[0].Lo); len(cuts) == 0 {
+			break
+		}
+		if uncut := endingBelow(rest, cuts[0].Lo); len(uncut) > 0 {
+			kept, rest = extend(kept, uncut), rest[len(uncut):]
+			continue
+		}
+		r := rest[0]
+		rest = rest[1:]
 		for _, cut := range cuts {
 			if cut.Lo > r.Hi {
 				break
@@ -159,13 +169,14 @@ next:
 				kept = append(kept, Range{r.Lo, cut.Lo - 1})
 			}
 			if cut.Hi >= r.Hi {
+				rest = reaching(rest, cut.Hi)
 				continue next
 			}
 			r.Lo = cut.Hi + 1
 		}
 		kept = append(kept, r)
 	}
-	return Set{kept}
+	return Set{extend(kept, rest)}
 }
 
 // Newest returns the n highest ranges of the set.
@@ -191,12 +202,25 @@ func (s Set) Lowest(n int64) Set {
 }
 
 // reaching drops the ranges that end below id.
-func reaching(ranges []Range, id int64) []Range {
-	if len(ranges) == 0 || ranges[0].Hi >= id {
-		return ranges
+func reaching(ranges []Range, id int64) []Range { return ranges[len(endingBelow(ranges, id)):] }
+
+// endingBelow returns the ranges that end below id. The search starts small, so
+// that walking two sets in step is linear.
+func endingBelow(ranges []Range, id int64) []Range {
+	bound := 1
+	for bound <= len(ranges) && ranges[bound-1].Hi < id {
+		bound *= 2
 	}
-	i, _ := slices.BinarySearchFunc(ranges, id, func(r Range, id int64) int { return cmp.Compare(r.Hi, id) })
-	return ranges[i:]
+	known := bound / 2
+	return ranges[:known+sort.Search(min(bound-1, len(ranges))-known, func(i int) bool { return ranges[known+i].Hi >= id })]
+}
+
+// extend appends another set's ranges, which are shared until more follow.
+func extend(ranges, more []Range) []Range {
+	if len(ranges) == 0 && len(more) > 0 {
+		return slices.Clip(more)
+	}
+	return append(ranges, more...)
 }
 
 // Builder collects ids in any order; ascending order is the fastest. The zero

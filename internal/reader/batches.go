@@ -26,36 +26,37 @@ type Answer struct {
 // Batch answers a request at once. With fresh, the answer rests on a read begun
 // after the call; otherwise on one that is recent. An error that is no *api.Error
 // is worth a retry.
-func (f *Feed) Batch(ctx context.Context, req feed.Request, fresh bool) (Answer, error) {
+func (f *Feed) Batch(ctx context.Context, req *feed.Request, fresh bool) (*Answer, error) {
 	answer, err := f.batch(ctx, req, fresh)
 	if errors.Is(err, errOutdated) {
 		answer, err = f.batch(ctx, req, true)
 	}
-	f.metrics.delivered.Add(float64(len(answer.Events)))
+	if err == nil {
+		f.metrics.delivered.Add(float64(len(answer.Events)))
+	}
 	return answer, err
 }
 
-func (f *Feed) batch(ctx context.Context, req feed.Request, fresh bool) (answer Answer, err error) {
+func (f *Feed) batch(ctx context.Context, req *feed.Request, fresh bool) (_ *Answer, err error) {
 	v := f.view.Load()
 	if fresh || v.NeedsFreshRead(req) || time.Since(v.Tail.ReadAt) >= RecentRead {
 		if v, err = f.refresh(ctx, req.Start == feed.AtNow); err != nil {
-			return answer, err
+			return nil, err
 		}
 	}
-	batch, inMemory := v.Tail.FromMemory(req)
-	switch {
+	answer := &Answer{Condition: v.Condition, Changed: v.changed}
+	var inMemory bool
+	switch answer.Batch, inMemory = v.Tail.FromMemory(req); {
 	case !inMemory:
+		answer.FromTable = true
 		err = f.withReading(ctx, v, req.Cursor, func(ctx context.Context, r *store.Reading) (err error) {
-			batch, err = v.Tail.FromTable(ctx, r, req)
+			answer.Batch, err = v.Tail.FromTable(ctx, r, req)
 			return err
 		})
-	case len(batch.Events) > 0:
-		f.metrics.deliveryLag.Observe(time.Since(batch.ReadAt).Seconds())
+	case len(answer.Events) > 0:
+		f.metrics.deliveryLag.Observe(time.Since(answer.ReadAt).Seconds())
 	}
-	if err != nil {
-		return answer, err
-	}
-	return Answer{Batch: batch, Condition: v.Condition, FromTable: !inMemory, Changed: v.changed}, nil
+	return answer, err
 }
 
 // Barrier returns the feed's position after a complete read begun after the call.

@@ -28,7 +28,7 @@ func ask(t *testing.T, f *reader.Feed, req feed.Request) feed.Batch {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	for {
-		answer, err := f.Batch(ctx, req, true)
+		answer, err := f.Batch(ctx, &req, true)
 		if err == nil {
 			return answer.Batch
 		}

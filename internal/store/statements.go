@@ -91,10 +91,10 @@ func pruneRecords(t *Table, condition string) string {
 		WHERE feed = %d::oid AND xid < pg_snapshot_xmax(pg_current_snapshot()) AND %s)`, t.OID, condition)
 }
 
+var literalEscapes = strings.NewReplacer(`\`, `\\`, `'`, `''`)
+
 // quoteLiteral quotes text whatever standard_conforming_strings is.
-func quoteLiteral(text string) string {
-	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
-}
+func quoteLiteral(text string) string { return "E'" + literalEscapes.Replace(text) + "'" }
 
 // bounds returns a set as the two arrays that eachRange takes.
 func bounds(ids idset.Set) (lo, hi []int64) {

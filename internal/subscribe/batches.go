@@ -27,9 +27,9 @@ type Request struct {
 	Ack *cursor.Cursor
 }
 
-// Batch is the answer to a Request.
+// Batch is the answer to a Request. Beside an error, its fields must not be read.
 type Batch struct {
-	feed.Batch
+	*feed.Batch
 	// Packed, for a packed batch, lists for each event the ids that it stands for.
 	Packed []idset.Set
 	// Lease is 0 if none was granted.
@@ -48,16 +48,16 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 		expired = timer.C
 	}
 	for fresh := expired == nil; ; fresh = false {
-		answer, err := f.Batch(ctx, req.Request, fresh)
+		answer, err := f.Batch(ctx, &req.Request, fresh)
 		switch {
 		case err != nil:
 			return Batch{}, err
 		case len(answer.Events) > 0 && req.Pack:
-			return pack(answer.Batch), nil
+			return pack(&answer.Batch), nil
 		case len(answer.Events) == 0 && answer.Condition != feed.Live:
 			return Batch{}, f.Unavailable(answer.Condition)
 		case len(answer.Events) > 0, !answer.More && (expired == nil || req.writersNeed(answer)):
-			return Batch{Batch: answer.Batch}, nil
+			return Batch{Batch: &answer.Batch}, nil
 		}
 		req.Start, req.Cursor = feed.AtCursor, answer.Cursor
 		// Even with no time left, "up to date" has to wait for a complete read.
@@ -78,7 +78,7 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 
 // writersNeed reports whether waits cannot pass until the subscriber has acknowledged
 // an empty batch's cursor: it has changed in a way that the feed does not remember.
-func (req Request) writersNeed(answer reader.Answer) bool {
+func (req *Request) writersNeed(answer *reader.Answer) bool {
 	return req.Member.Name != "" && answer.FromTable &&
 		(answer.Cursor.Issuer != req.Cursor.Issuer || !answer.Cursor.Needs().Equal(req.Cursor.Needs()))
 }

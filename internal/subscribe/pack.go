@@ -6,7 +6,7 @@ import (
 )
 
 // pack leaves one event for each key: the one with the highest id.
-func pack(batch feed.Batch) Batch {
+func pack(batch *feed.Batch) Batch {
 	type group struct {
 		ids  idset.Builder
 		last int64
@@ -21,7 +21,7 @@ func pack(batch feed.Batch) Batch {
 		g.ids.Add(e.ID)
 		g.last = e.ID
 	}
-	packed := Batch{Batch: batch}
+	packed := Batch{Batch: new(*batch)}
 	packed.Events = make([]feed.Event, 0, len(groups))
 	for _, e := range batch.Events {
 		if g := groups[string(e.Key)]; g.last == e.ID {
