@@ -27,11 +27,10 @@ Exit status: 0 success, 1 failure, 2 wrong usage.`,
 		Example: `  gapless check --upstream postgres://app@localhost/shop --feed events
   gapless serve --upstream postgres://app@localhost/shop --feed events
   gapless tail events`,
-		Version:       buildVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetVersionTemplate(versionLine())
+	addVersionFlag(root)
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
 		newServeCommand(),

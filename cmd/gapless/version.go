@@ -21,8 +21,21 @@ func buildVersion() string {
 	return "devel"
 }
 
-func versionLine() string {
-	return fmt.Sprintf("gapless %s (%s %s/%s)\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+func printVersion(cmd *cobra.Command, _ []string) error {
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "gapless %s (%s %s/%s)\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return err
+}
+
+// addVersionFlag stands in for cobra's own flag. That one takes its text from a
+// template, and with text/template the linker keeps every unused method: megabytes.
+func addVersionFlag(root *cobra.Command) {
+	asked := root.Flags().BoolP("version", "v", false, "version for gapless")
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if *asked {
+			return printVersion(cmd, args)
+		}
+		return cmd.Help()
+	}
 }
 
 func newVersionCommand() *cobra.Command {
@@ -31,9 +44,6 @@ func newVersionCommand() *cobra.Command {
 		Short:   "Print the version",
 		Example: "  gapless version",
 		Args:    noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprint(cmd.OutOrStdout(), versionLine())
-			return err
-		},
+		RunE:    printVersion,
 	}
 }
