@@ -257,3 +257,18 @@ func TestUpdatedRowsAndTheFingerprint(t *testing.T) {
 	onAll.expectReload(api.ReasonGeneration)
 	onFixed.expect("")
 }
+
+func TestCursorMadeAfterARewriteIsGoodOnAnotherSidecar(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable).serve()
+	other := siteOn(t, s.db, "").serve()
+	f, end := s.follow(api.CursorNow), s.holder()
+	s.insert(1)
+	f.expect("2")
+	end("COMMIT")
+	f.expect("1")
+	for range 3 {
+		s.exec(`ALTER TABLE events ADD filler float DEFAULT random(); ALTER TABLE events DROP filler`)
+		s.follow(api.CursorNow).copyOn(other).expect("")
+	}
+}

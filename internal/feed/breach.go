@@ -80,6 +80,8 @@ func (r *run) followsOn(step *ReadTail, result TailResult) bool {
 		r.reused(idset.Of(*result.Lowest))
 	case r.recheck.altered && (r.lostKnownRow(result) || r.deletions.countRises(result) || !result.Pruned.All().Empty()):
 		r.m.endRun("the sequence was altered, and rows were deleted that could have shown a restart")
+	case r.deletions.rewritten(result) && !step.survey:
+		r.schedule.surveyAt = time.Time{} // it renews the marks, or no other sidecar would know a new cursor
 	default:
 		r.recheck.altered = false
 		return true

@@ -114,7 +114,8 @@ func (r *run) apply(step *ReadTail, result TailResult) {
 	t.snapshot, t.ended = result.Snapshot, result.Snapshot.Ended()
 
 	if r.deletions.rewritten(result) {
-		t.recent = buffer{} // its rows' marks are out of date
+		// The buffer's marks are out of date. So are the tail's, if the rewrite came after their renewal.
+		t.recent, r.schedule.surveyAt = buffer{}, time.Time{}
 	}
 	died := deaths.Witness.Union(deaths.Fence)
 	missing := step.needs.Minus(read.Committed).Intersect(idset.Above(clearBefore)).Minus(step.read.RolledBack)
