@@ -328,15 +328,14 @@ func TestFixesOfARoleAfterSetup(t *testing.T) {
 		"every table":    revoking("ALL TABLES IN SCHEMA gapless", "may not read the gapless schema", false),
 		"records":        revoking("gapless.pruned", "may not use pruned", false),
 		"snapshots":      revoking("FUNCTION pg_current_snapshot", "may not use pg_current_snapshot", false),
+		"outcomes":       revoking("FUNCTION pg_xact_status", "may not use pg_xact_status", true),
 		"new generation": revoking("FUNCTION gapless.new_generation", "may not use new_generation", true),
 	})
 }
 
 func TestFixOfAnUnloggedSequence(t *testing.T) {
 	t.Parallel()
-	if pgtest.Value[int](t, pgtest.Database(t).Connect(t), `SELECT current_setting('server_version_num')::int`) < 150000 {
-		t.Skip("sequences can be unlogged from PostgreSQL 15")
-	}
+	skipBefore15(t, "unlogged sequences")
 	fixCase{schema: eventsTable + `; ALTER SEQUENCE events_id_seq SET UNLOGGED`, problems: []string{"is unlogged"}}.run(t)
 }
 

@@ -176,6 +176,61 @@ func TestNoReloadAfterACrashForWhatWasPrunedBeforeTheSubscription(t *testing.T) 
 	f.expect("5-6")
 }
 
+// skipBefore15 skips a test of what PostgreSQL 14 lacks.
+func skipBefore15(t *testing.T, lacks string) {
+	t.Helper()
+	if pgtest.Value[int](t, pgtest.Database(t).Connect(t), `SELECT current_setting('server_version_num')::int`) < 150000 {
+		t.Skip("PostgreSQL 14 has no " + lacks)
+	}
+}
+
+func TestSetupSparesAReloadAfterACrashOfAnEmptiedTable(t *testing.T) {
+	t.Parallel()
+	skipBefore15(t, "statistics that are cheap to read in a trigger")
+	for _, empty := range []string{`DELETE FROM events`, `TRUNCATE events`} {
+		server := pgtest.NewServer(t, pgtest.Options{})
+		s := siteOn(t, server.Database(t), eventsTable).setup().serve()
+		hadTheRows := s.follow(api.CursorNow)
+		s.insert(3)
+		hadTheRows.expect("1-3")
+		s.exec(empty)
+		beganAfterThem := s.follow(api.CursorOldest)
+		beganAfterThem.expect("")
+
+		pgtest.Must(t, server.Crash())
+		pgtest.Must(t, server.Start())
+		s.afterReconnect()
+		s.exec(`INSERT INTO events DEFAULT VALUES`)
+		hadTheRows.expect(s.tableIDs().String())
+		beganAfterThem.expect(s.tableIDs().String())
+	}
+}
+
+// The new history has the same transaction ids and prune records as the lost one.
+func TestRestoreOfWhichPruningLeavesNoRow(t *testing.T) {
+	t.Parallel()
+	server := pgtest.NewServer(t, pgtest.Options{})
+	s := siteOn(t, server.Database(t), eventsTable).setup().serve()
+	s.insert(1)
+	s.exec(`DELETE FROM events`)
+	s.exec(`CHECKPOINT; SELECT setval('events_id_seq', 1)`)
+	backup, err := server.Backup()
+	pgtest.Must(t, err)
+	hadTheRows := s.follow(api.CursorNow)
+	s.insert(2)
+	hadTheRows.expect("2-3")
+	s.exec(`DELETE FROM events`)
+	beganAfterThem := s.follow(api.CursorOldest)
+	beganAfterThem.expect("")
+
+	pgtest.Must(t, server.Restore(backup))
+	s.afterReconnect()
+	s.insert(2)
+	s.exec(`DELETE FROM events`)
+	hadTheRows.expectReload(api.ReasonGeneration)
+	s.refusal(s.events(beganAfterThem.cursor), api.CodeSnapshotRequired)
+}
+
 func TestLossyFailover(t *testing.T) {
 	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 		primary := pgtest.NewServer(t, pgtest.Options{})

@@ -25,26 +25,36 @@ func (s Snapshot) Ended() Ended {
 	return Ended(count)
 }
 
+// XID is a transaction id with its epoch.
+type XID int64
+
+// FirstXID is the lowest id of a real transaction. A lower xmin marks a frozen row.
+const FirstXID XID = 3
+
+// Nearest returns the transaction that a row's xmin stands for, or 0 if there is none.
+// An xmin has only the low 32 bits, so it is taken to be the nearest such id to x.
+func (x XID) Nearest(xmin uint32) XID {
+	if full := x + XID(int32(xmin-uint32(x))); min(full, XID(xmin)) >= FirstXID {
+		return full
+	}
+	return 0
+}
+
 // Through returns the part of s that sees no transaction after a row's xmin.
 func (s Snapshot) Through(xmin uint32) Snapshot {
-	const firstNormalXID = 3 // a lower one marks a frozen row
-	var xids []int64
+	var xids []XID
 	for field := range strings.FieldsFuncSeq(string(s), func(r rune) bool { return r == ':' || r == ',' }) {
 		xid, _ := strconv.ParseInt(field, 10, 64)
-		xids = append(xids, xid)
+		xids = append(xids, XID(xid))
 	}
-	if len(xids) < 2 || xmin < firstNormalXID {
+	if len(xids) < 2 || xids[1].Nearest(xmin) == 0 {
 		return ""
 	}
-	// An xmin has only the low 32 bits, so it is taken to be the nearest such id.
-	next := min(xids[1], xids[1]+int64(int32(xmin-uint32(xids[1])))+1)
-	if next < 1 {
-		return ""
-	}
+	next := min(xids[1], xids[1].Nearest(xmin)+1)
 	var running []string
 	for _, xid := range xids[2:] {
 		if xid < next {
-			running = append(running, strconv.FormatInt(xid, 10))
+			running = append(running, fmt.Sprint(xid))
 		}
 	}
 	return Snapshot(fmt.Sprintf("%d:%d:%s", min(xids[0], next), next, strings.Join(running, ",")))

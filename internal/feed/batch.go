@@ -205,7 +205,10 @@ func (t *Tail) aheadOf(own cursor.Marks) cursor.Mark {
 // newerMarks gives a caught-up cursor the run's marks, which follow the order of
 // commits and are kept current. A top row that was just read is more current still.
 func (t *Tail) newerMarks(own cursor.Marks, idle bool) cursor.Marks {
-	if !own.Top.Exists() || own.Top.ID != t.marks.Top.ID {
+	if !own.Top.Exists() {
+		return t.marks
+	}
+	if own.Top.ID != t.marks.Top.ID {
 		return own
 	}
 	if idle {

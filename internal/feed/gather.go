@@ -22,6 +22,10 @@ type Reading interface {
 	Recognise(ctx context.Context, known cursor.Mark) (now cursor.Mark, sameContent bool, err error)
 	// Pruned returns which of ids are named by the prune records that since does not see.
 	Pruned(ctx context.Context, ids idset.Set, since cursor.Snapshot) (Pruning, error)
+	// LastPrune returns the highest transaction that left a prune record during a life, or 0.
+	LastPrune(ctx context.Context, life cursor.ServerLife) (cursor.XID, error)
+	// Committed reports whether a transaction up to LastPrune's is known to have committed.
+	Committed(ctx context.Context, xid cursor.XID) (bool, error)
 }
 
 // Header is what a Reading knows from its first statement.
@@ -40,6 +44,11 @@ type facts struct {
 	lowest, lowestHeld idset.Set
 	// marks are of the cursor's Top, Late and Ahead.
 	marks [3]markFacts
+	// lastPrune is LastPrune of the cursor's life, if that life has ended. The server has
+	// kept that transaction, so it has given out none of the ids up to it again.
+	lastPrune cursor.XID
+	// sinceRecorded says that a prune record names the cursor's SinceThrough.
+	sinceRecorded bool
 	// records name the needed ids that were pruned after the cursor's Since.
 	records Pruning
 	// suspectsPresent says that every id which suspects returns has a row.
@@ -53,6 +62,9 @@ type markFacts struct {
 	// now is the zero mark if the row is gone. Then recorded says that a prune record names it.
 	now                   cursor.Mark
 	sameContent, recorded bool
+	// kept says that the row was pruned, and that the transaction which inserted it is up
+	// to lastPrune and has committed.
+	kept bool
 }
 
 func marksOf(c *cursor.Cursor) [3]*cursor.Mark { return [3]*cursor.Mark{&c.Top, &c.Late, &c.Ahead} }
@@ -103,14 +115,22 @@ func (t *Tail) check(ctx context.Context, r Reading, c cursor.Cursor, due idset.
 // gatherMarks and gatherLosses collect the facts, and conclude nothing.
 func (t *Tail) gatherMarks(ctx context.Context, r Reading, c cursor.Cursor) (f facts, err error) {
 	f.Header = r.Header()
+	if life, _ := c.Issuer.Life(); t.otherLife(c) {
+		if f.lastPrune, err = r.LastPrune(ctx, life); err != nil {
+			return f, err
+		}
+	}
 	for i, mark := range marksOf(&c) {
 		if c.Issuer != t.Issuer && mark.Exists() {
-			if f.marks[i], err = gatherMark(ctx, r, *mark); err != nil {
+			if f.marks[i], err = gatherMark(ctx, r, *mark, f.lastPrune); err != nil {
 				return f, err
 			}
 		}
 	}
-	return f, nil
+	if f.lastPrune != 0 && c.Since != "" {
+		f.sinceRecorded, err = isRecorded(ctx, r, c.SinceThrough)
+	}
+	return f, err
 }
 
 func (t *Tail) gatherLosses(ctx context.Context, r Reading, c cursor.Cursor, f facts) (_ facts, err error) {
@@ -135,13 +155,20 @@ func (t *Tail) lowestRows(ctx context.Context, r Reading, c cursor.Cursor) (lowe
 	return lowest, lowestHeld, err
 }
 
-func gatherMark(ctx context.Context, r Reading, mark cursor.Mark) (f markFacts, err error) {
+func gatherMark(ctx context.Context, r Reading, mark cursor.Mark, lastPrune cursor.XID) (f markFacts, err error) {
 	if f.now, f.sameContent, err = r.Recognise(ctx, mark); err != nil || f.now.Exists() {
 		return f, err
 	}
-	records, err := r.Pruned(ctx, idset.Of(mark.ID), "")
-	f.recorded = !records.All().Empty()
+	f.recorded, err = isRecorded(ctx, r, mark.ID)
+	if xid := lastPrune.Nearest(mark.Xmin); f.recorded && xid != 0 && xid <= lastPrune {
+		f.kept, err = r.Committed(ctx, xid)
+	}
 	return f, err
+}
+
+func isRecorded(ctx context.Context, r Reading, id int64) (bool, error) {
+	records, err := r.Pruned(ctx, idset.Of(id), "")
+	return !records.All().Empty(), err
 }
 
 // Gone returns which of these ids, none of which has a row, may have had one.

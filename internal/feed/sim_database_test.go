@@ -35,6 +35,7 @@ type modelRecord struct {
 	ids   idset.Set
 	exact bool
 	xid   uint64
+	life  cursor.ServerLife
 }
 
 // modelTxn is a writer's transaction, or a pruner's.
@@ -128,13 +129,15 @@ type modelReading struct {
 	header  Header
 	rows    []Event
 	records []modelRecord
+	// inserters are the transactions that committed a row, deleted or not.
+	inserters []uint32
 }
 
 func (db *database) read() *modelReading {
 	r := &modelReading{records: slices.Clip(db.records)}
 	r.header.State = State{Definition: db.table.Definition, Counter: db.counter, Issued: db.position(), Snapshot: db.snapshot()}
 	for _, e := range db.events {
-		if e.deleted == never {
+		if r.inserters = append(r.inserters, e.Xmin); e.deleted == never {
 			r.rows, r.header.Top = append(r.rows, Event{Mark: e.Mark}), new(e.ID)
 		}
 	}
@@ -209,4 +212,17 @@ func (r *modelReading) Recognise(_ context.Context, known cursor.Mark) (cursor.M
 func (r *modelReading) Pruned(_ context.Context, ids idset.Set, since cursor.Snapshot) (Pruning, error) {
 	all := r.pruned(since)
 	return Pruning{Exact: all.Exact.Intersect(ids), Spans: all.Spans.Intersect(ids)}, nil
+}
+
+func (r *modelReading) LastPrune(_ context.Context, life cursor.ServerLife) (last cursor.XID, _ error) {
+	for _, record := range r.records {
+		if record.life == life {
+			last = max(last, cursor.XID(record.xid))
+		}
+	}
+	return last, nil
+}
+
+func (r *modelReading) Committed(_ context.Context, xid cursor.XID) (bool, error) {
+	return slices.Contains(r.inserters, uint32(xid)), nil
 }

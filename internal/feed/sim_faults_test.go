@@ -64,7 +64,7 @@ func (w *world) deleteRows(txn *modelTxn, truncate bool) {
 			s.restart()
 		}
 	}
-	record := modelRecord{ids: ids.Set(), exact: !truncate, xid: txn.xid}
+	record := modelRecord{ids: ids.Set(), exact: !truncate, xid: txn.xid, life: db.life}
 	w.log("%s are deleted", record.ids)
 	if truncate {
 		db.files++

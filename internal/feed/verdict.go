@@ -60,8 +60,12 @@ func (t *Tail) discount(c cursor.Cursor, f facts) cursor.Cursor {
 }
 
 // lastingSince returns the part of a cursor's Since that holds after a crash or a restore.
-// A server that has kept a row gives out no transaction id up to that row's again.
+// A server that has kept a row or a prune record gives out no transaction id up to its again.
 func lastingSince(c cursor.Cursor, f facts) (since cursor.Snapshot) {
+	// Without that record, a restore has lost events that the subscriber's state may show.
+	if f.sinceRecorded {
+		since = c.Since.Through(uint32(f.lastPrune))
+	}
 	for i, mark := range marksOf(&c) {
 		if found := f.marks[i]; found.sameContent && found.now.Exists() && found.now.Xmin == mark.Xmin {
 			if part := c.Since.Through(mark.Xmin); part.Ended() > since.Ended() {
@@ -108,6 +112,7 @@ type fate uint8
 
 const (
 	unmarked fate = iota
+	// intact is known to have committed in this history, even if it was pruned afterwards.
 	intact
 	replaced
 	// pruned is absent, in a way that pruning explains.
@@ -121,7 +126,7 @@ func (t *Tail) fateOf(c cursor.Cursor, f facts, which int) fate {
 	switch {
 	case !mark.Exists():
 		return unmarked
-	case found.now.Exists() && found.sameContent && (found.now.Xmin == mark.Xmin || t.Table.FixedColumns):
+	case found.kept, found.now.Exists() && found.sameContent && (found.now.Xmin == mark.Xmin || t.Table.FixedColumns):
 		return intact
 	case found.now.Exists():
 		return replaced

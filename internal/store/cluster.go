@@ -20,6 +20,9 @@ type Cluster struct {
 // setupFormat is the newest version of the gapless schema that the feed can read.
 const setupFormat = 1
 
+// revisionWithLife is the revision of the gapless schema that added pruned.life.
+const revisionWithLife = 2
+
 // setupIDOf hashes the catalog rows of the triggers that record pruning. To
 // disable a trigger and enable it again changes its row, and so the hash.
 func setupIDOf(table string) string {
@@ -65,7 +68,7 @@ func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRela
 		return err
 	}
 	var version int
-	err = conn.QueryRow(ctx, `SELECT version FROM gapless.version`).Scan(&version)
+	err = conn.QueryRow(ctx, `SELECT version, coalesce(to_jsonb(v) ->> 'revision', '1')::int FROM gapless.version v`).Scan(&version, &t.SetupRevision)
 	switch {
 	case sqlState(err) == stateNoPrivilege:
 		return refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA gapless TO %[1]s; GRANT SELECT ON ALL TABLES IN SCHEMA gapless TO %[1]s", found.role),

@@ -162,3 +162,27 @@ func (r *Reading) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapsh
 	all := pruningOf(records)
 	return feed.Pruning{Exact: all.Exact.Intersect(ids), Spans: all.Spans.Intersect(ids)}, nil
 }
+
+// LastPrune returns the highest transaction that left a prune record during one life
+// of the server, or 0.
+func (r *Reading) LastPrune(ctx context.Context, life cursor.ServerLife) (xid cursor.XID, err error) {
+	if r.table.SetupRevision < revisionWithLife {
+		return 0, nil
+	}
+	err = r.tx.QueryRow(ctx, `
+		SELECT coalesce((SELECT p.xid::text::int8 FROM gapless.pruned p
+			WHERE feed = $1::oid AND life = $2 AND p.xid < pg_snapshot_xmax(pg_current_snapshot()) ORDER BY p.xid DESC LIMIT 1), 0)`,
+		r.table.OID, int64(life)).Scan(&xid)
+	if err != nil {
+		return 0, fmt.Errorf("read the prune records of %s: %w", r.table.Name, err)
+	}
+	return xid, nil
+}
+
+// Committed reports whether a transaction is known to have committed. PostgreSQL forgets very old ones.
+func (r *Reading) Committed(ctx context.Context, xid cursor.XID) (committed bool, err error) {
+	if err := r.tx.QueryRow(ctx, `SELECT (pg_xact_status($1::int8::text::xid8) = 'committed') IS TRUE`, int64(xid)).Scan(&committed); err != nil {
+		return false, fmt.Errorf("read the outcome of transaction %d: %w", xid, err)
+	}
+	return committed, nil
+}

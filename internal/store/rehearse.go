@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
@@ -42,7 +43,10 @@ func rehearse(ctx context.Context, conn *pgx.Conn, t *Table) error {
 	if _, err := r.Present(ctx, none, 1); err != nil {
 		return err
 	}
-	_, err = r.Pruned(ctx, none, "")
+	if _, err = r.Pruned(ctx, none, ""); err != nil || t.SetupRevision < revisionWithLife {
+		return err
+	}
+	_, err = r.Committed(ctx, cursor.FirstXID)
 	return err
 }
 

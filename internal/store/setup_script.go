@@ -24,6 +24,8 @@ var (
 	attachSQL string
 	//go:embed setupsql/grants.sql
 	grantsSQL string
+	//go:embed setupsql/revise.sql
+	reviseSQL string
 	//go:embed setupsql/remove.sql
 	removeSQL string
 )
@@ -47,8 +49,9 @@ func SetupScript(lockTimeout time.Duration, targets ...SetupTarget) Script {
 		fmt.Fprintf(&calls, "CALL gapless.attach(%s, (parse_ident(%s))[1], %s);\n",
 			quoteLiteral(target.Table), quoteLiteral(target.ID), lockTimeoutLiteral(lockTimeout))
 	}
-	// The calls come last, since writers wait from then until the commit.
-	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, calls.String())
+	// These come last, since writers wait from then until the commit.
+	revise := fmt.Sprintf("SET LOCAL lock_timeout = %s;\n%s", lockTimeoutLiteral(lockTimeout), reviseSQL)
+	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, calls.String(), revise)
 }
 
 // RemoveScript undoes the setup of the tables, which are written as in SQL with

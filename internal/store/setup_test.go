@@ -3,6 +3,7 @@ package store_test
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -151,14 +152,30 @@ const schemaShape = `
 	UNION ALL SELECT format('%s; enabled %s', pg_get_triggerdef(oid), tgenabled) FROM pg_trigger
 	UNION ALL SELECT 'version ' || version FROM gapless.version`
 
-// The golden file never changes. A different shape is version 2, with a migration.
+// A released golden file never changes. An addition is a new revision, with a file of its own.
 func TestSetupSchemaVersion1(t *testing.T) {
 	t.Parallel()
 	in := install(t, plainEvents)
-	got := pgtest.Column[string](t, in.conn, `SELECT line FROM (`+schemaShape+`) shape (line) ORDER BY line COLLATE "C"`)
-	golden, err := os.ReadFile("testdata/setup_v1.golden")
-	pgtest.Must(t, err)
-	if diff := cmp.Diff(strings.Split(strings.TrimSpace(string(golden)), "\n"), got); diff != "" {
-		t.Fatalf("the schema differs from version 1 (-want +got):\n%s", diff)
+	got := pgtest.Column[string](t, in.conn, `SELECT regexp_replace(line, '\s+', ' ', 'g') FROM (`+schemaShape+`) shape (line)`)
+	var want []string
+	for _, name := range []string{"setup_v1", "setup_revision2"} {
+		golden, err := os.ReadFile("testdata/" + name + ".golden")
+		pgtest.Must(t, err)
+		want = append(want, strings.Split(strings.TrimSpace(string(golden)), "\n")...)
 	}
+	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))); diff != "" {
+		t.Fatalf("the schema differs from version 1 and its revisions (-want +got):\n%s", diff)
+	}
+}
+
+func TestSetupLeavesDeletesWorkingWhereStatisticsAreHidden(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Database(t)
+	in := installation{DB: db, t: t, conn: db.Connect(t)}
+	in.exec(`REVOKE EXECUTE ON FUNCTION pg_stat_get_bgwriter_stat_reset_time FROM PUBLIC`)
+	in.conn = in.connectAsNewRole(`GRANT CREATE ON DATABASE ` + db.Name + ` TO :role; GRANT CREATE ON SCHEMA public TO :role`)
+	in.exec(plainEvents + tenEvents)
+	in.setUp()
+	in.exec(`DELETE FROM events`)
+	in.wantRecords("events 1-10")
 }

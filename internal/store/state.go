@@ -10,7 +10,8 @@ import (
 )
 
 // serverLife is an expression for cursor.ServerLife. PostgreSQL discards its statistics
-// whenever it starts by recovery, and keeps them through a clean restart.
+// whenever it starts by recovery, and keeps them through a clean restart. The
+// default of gapless.pruned.life is the same expression.
 const serverLife = `hashtextextended(extract(epoch FROM coalesce(pg_stat_get_bgwriter_stat_reset_time(), pg_postmaster_start_time()))::text, 0) & 4294967295`
 
 // ForFeed returns what the feed's core needs to know of the table.

@@ -30,6 +30,8 @@ type Table struct {
 	HasRules bool
 	// SetupID names the state of the triggers that record pruning; 0 without them.
 	SetupID uint64
+	// SetupRevision says which additions the gapless schema has; 0 if SetupID is.
+	SetupRevision int
 	// FixedColumns says that the fingerprint covers only columns that never change.
 	FixedColumns bool
 	// Warnings are what works, but could work better.
