@@ -18,10 +18,11 @@ const (
 )
 
 // heldRead is a read that found ids missing with no older row. It is published
-// after one fence, so that a row which is already gone does not pass for one in flight.
+// after one fence, so that a row which is already gone does not pass for one in flight,
+// or after one more read, if that is sure to repeat its doubts.
 type heldRead struct {
 	ticket Ticket
-	// fenced says that the locks have been listed since, and one more read will settle ids.
+	// fenced says that only one more read is awaited, and no list of the locks.
 	fenced bool
 }
 
@@ -85,11 +86,17 @@ func (r *run) readTail(step *ReadTail, result TailResult, now time.Time) {
 	}
 	t := &r.tail
 	asked := step.ticket > r.m.view.Ticket && t.unsupportedThrough > t.High
-	if r.held == nil && t.Table.SetupID == 0 && r.tracker.Issued() > r.tracker.Clear() && (t.unsupportedThrough > before || asked) {
+	switch {
+	case r.held != nil, t.Table.SetupID != 0:
+		r.publish(step.ticket, now)
+	case r.tracker.Issued() > r.tracker.Clear() && (t.unsupportedThrough > before || asked):
 		r.held = &heldRead{ticket: step.ticket}
-		return
+	case r.deletions.countRose && t.doubtedAt == t.ended:
+		// The rise is a sign for the next read too, which would refuse a cursor made from this one.
+		r.held = &heldRead{ticket: step.ticket, fenced: true}
+	default:
+		r.publish(step.ticket, now)
 	}
-	r.publish(step.ticket, now)
 }
 
 // apply takes a read into the tracker and the tail. It ends the run if the read
