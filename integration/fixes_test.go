@@ -307,7 +307,7 @@ func TestFixesOfARole(t *testing.T) {
 		},
 	}
 	for _, object := range []string{
-		"FUNCTION pg_lock_status", "TABLE pg_locks", "FUNCTION pg_stat_get_activity", "TABLE pg_stat_activity", "FUNCTION pg_relation_filenode",
+		"FUNCTION pg_lock_status", "TABLE pg_locks", "FUNCTION pg_stat_get_activity", "FUNCTION pg_relation_filenode",
 		"FUNCTION pg_control_system", "FUNCTION pg_is_in_recovery", "TABLE pg_sequence", "FUNCTION pg_current_wal_lsn", "FUNCTION pg_walfile_name",
 		"FUNCTION pg_stat_get_tuples_deleted", "FUNCTION pg_stat_get_bgwriter_stat_reset_time",
 	} {

@@ -62,16 +62,20 @@ type columns struct {
 }
 
 func readColumns(ctx context.Context, conn *pgx.Conn, table foundRelation) (columns, error) {
-	rows, _ := conn.Query(ctx, tableTree+`
+	partitionKeys := `'{}'`
+	if table.kind == kindPartitioned {
+		partitionKeys = `ARRAY(` + tableTree + ` SELECT unnest(partattrs) FROM tree JOIN pg_partitioned_table ON partrelid = tree.oid)`
+	}
+	rows, _ := conn.Query(ctx, `
 		SELECT a.attname, quote_ident(a.attname), format_type(a.atttypid, a.atttypmod),
 		       base IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype),
 		       base IN ('text'::regtype, 'varchar'::regtype, 'bytea'::regtype),
 		       a.attlen = -1,
 		       EXISTS (SELECT FROM pg_index WHERE indrelid = a.attrelid AND indisprimary AND a.attnum = ANY (indkey)),
 		       EXISTS (SELECT FROM pg_index WHERE indrelid = a.attrelid AND indisunique AND indpred IS NULL AND indkey[0] = a.attnum
-		               AND indkey[1:indnkeyatts - 1] <@ ARRAY(SELECT unnest(partattrs) FROM tree JOIN pg_partitioned_table ON partrelid = tree.oid)),
-		       EXISTS (SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am am ON am.oid = i.relam
-		               WHERE indrelid = a.attrelid AND indkey[0] = a.attnum AND indisvalid AND indpred IS NULL AND amname = 'btree'),
+		               AND indkey[1:indnkeyatts - 1] <@ `+partitionKeys+`),
+		       EXISTS (SELECT FROM pg_index WHERE indrelid = a.attrelid AND indkey[0] = a.attnum AND indisvalid AND indpred IS NULL
+		               AND pg_index_column_has_property(indexrelid, 1, 'orderable')),
 		       `+defaultIsComputed+`, coalesce(`+sequenceOfColumn+`, 0), `+defaultOfColumn+`,
 		       a.attidentity::text, a.attnotnull AND ty.typtype <> 'd'
 		FROM pg_attribute a JOIN pg_type ty ON ty.oid = a.atttypid, coalesce(nullif(ty.typbasetype, 0), ty.oid) base

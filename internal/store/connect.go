@@ -193,10 +193,11 @@ type Backend struct {
 // Identify describes the backend behind conn.
 func Identify(ctx context.Context, conn *pgx.Conn) (Backend, error) {
 	b := Backend{Address: conn.PgConn().Conn().RemoteAddr().String()}
+	// A new backend takes milliseconds to plan pg_stat_activity, which is this function and two joins.
 	err := conn.QueryRow(ctx, `
 		SELECT pid, backend_start, pg_postmaster_start_time(), current_database(),
-		       ARRAY(SELECT pid FROM pg_stat_activity WHERE datname = current_database())
-		FROM pg_stat_get_activity(pg_backend_pid())`).Scan(&b.PID, &b.Started, &b.ServerStarted, &b.Database, &b.Neighbours)
+		       ARRAY(SELECT pid FROM pg_stat_get_activity(NULL) other WHERE other.datid = own.datid)
+		FROM pg_stat_get_activity(pg_backend_pid()) own`).Scan(&b.PID, &b.Started, &b.ServerStarted, &b.Database, &b.Neighbours)
 	if err != nil {
 		return Backend{}, ExplainDenied(ctx, conn, fmt.Errorf("identify the backend: %w", err))
 	}

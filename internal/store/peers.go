@@ -32,8 +32,8 @@ var peerSettings = map[string]string{
 
 const presentPeersSQL = `
 SELECT pg_catalog.substr(application_name, pg_catalog.length($1::text) + 1)
-FROM pg_catalog.pg_stat_activity
-WHERE datname = pg_catalog.current_database() AND pid <> pg_catalog.pg_backend_pid()
+FROM pg_catalog.pg_stat_get_activity(NULL)
+WHERE datid = (SELECT datid FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())) AND pid <> pg_catalog.pg_backend_pid()
   AND pg_catalog.starts_with(application_name, $1::text)`
 
 // PostgreSQL counts the sessions that ended in any way but the client's goodbye.
