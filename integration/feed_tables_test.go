@@ -165,10 +165,7 @@ func TestOrdinaryRole(t *testing.T) {
 	if refusal := s.refusal(s.events(f.cursor), api.CodeSnapshotRequired); !strings.Contains(refusal.Message, "GRANT SELECT ON SEQUENCE") {
 		t.Errorf("the message is %q", refusal.Message)
 	}
-	conn := s.db.Connect(t)
-	rig.Eventually(t, "PostgreSQL has counted the deletion", func() bool {
-		return pgtest.Value[int](t, conn, `SELECT pg_stat_get_tuples_deleted('events'::regclass)`) == 2
-	})
+	s.awaitCounted(2)
 	f = s.follow(api.CursorNow)
 	s.insert(1)
 	f.expect("4")

@@ -154,18 +154,37 @@ func TestRowAtADeadIDMakesEverySubscriberReload(t *testing.T) {
 	}
 }
 
+const widenSerial = `ALTER TABLE events ALTER id TYPE bigint; ALTER SEQUENCE events_id_seq AS bigint`
+
+// A sidecar cannot tell this from a harmless DELETE and widening between two of its reads.
+func TestWideningHidesNoRestartWhoseRowsWereDeleted(t *testing.T) {
+	withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
+		s := prepare(newSite(t, `CREATE TABLE events (id serial PRIMARY KEY, item text)`)).serve()
+		s.insert(3)
+		f := s.follow(api.CursorNow)
+		s.exec(`BEGIN; LOCK events; DELETE FROM events; ALTER SEQUENCE events_id_seq RESTART;
+			INSERT INTO events SELECT FROM generate_series(1, 3); DELETE FROM events; ` + widenSerial + `; COMMIT`)
+		f.expectReload(api.ReasonGeneration)
+	})
+}
+
 func TestWideningTheIDReloadsNoConnectedSubscriber(t *testing.T) {
-	const both = `ALTER TABLE events ALTER id TYPE bigint; ALTER SEQUENCE events_id_seq AS bigint`
-	for name, c := range map[string]struct{ id, widen string }{
-		"serial":        {"serial", both},
-		"identity":      {"int GENERATED ALWAYS AS IDENTITY", `ALTER TABLE events ALTER id TYPE bigint`},
-		"emptied first": {"serial", `DELETE FROM events; ` + both},
+	for name, c := range map[string]struct{ id, first, widen string }{
+		"serial":        {id: "serial", widen: widenSerial},
+		"identity":      {id: "int GENERATED ALWAYS AS IDENTITY", widen: `ALTER TABLE events ALTER id TYPE bigint`},
+		"emptied first": {id: "serial", first: `DELETE FROM events`, widen: widenSerial},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withAndWithoutSetup(t, func(t *testing.T, prepare func(*site) *site) {
 				s := prepare(newSite(t, `CREATE TABLE events (id `+c.id+` PRIMARY KEY, item text)`)).serve()
 				s.insert(3)
 				f := s.follow(api.CursorNow)
+				if c.first != "" {
+					s.exec(c.first)
+					f.expect("")
+					s.awaitCounted(3)
+					f.expect("")
+				}
 				s.exec(c.widen)
 				f.expect("")
 				s.insert(1)

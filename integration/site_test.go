@@ -201,6 +201,15 @@ func (s *site) awaitOpen(last int64, open string) {
 	})
 }
 
+// awaitCounted returns once PostgreSQL's statistics show so many deleted events.
+func (s *site) awaitCounted(deleted int) {
+	s.t.Helper()
+	conn := s.db.Connect(s.t)
+	rig.Eventually(s.t, "the deletion is counted", func() bool {
+		return pgtest.Value[int](s.t, conn, `SELECT pg_stat_get_tuples_deleted('events'::regclass)`) == deleted
+	})
+}
+
 // metric returns the value of the series that is written exactly so.
 func (s *site) metric(series string) float64 {
 	s.t.Helper()

@@ -78,7 +78,7 @@ func (r *run) followsOn(step *ReadTail, result TailResult) bool {
 		r.m.breached("the sequence is behind the ids in use: it was set back, or a row was given an explicit id")
 	case result.Lowest != nil && *result.Lowest < r.searchFrom && !step.needs.Contains(*result.Lowest):
 		r.reused(idset.Of(*result.Lowest))
-	case r.recheck.altered && (r.lostKnownRow(result) || r.deletions.countRises(result) || !result.Pruned.All().Empty()):
+	case r.recheck.altered && (r.lostKnownRow(result) || !result.Pruned.All().Empty() || !r.tail.recordsAll() && r.deletions.countRises(result)):
 		r.m.endRun("the sequence was altered, and rows were deleted that could have shown a restart")
 	case r.deletions.rewritten(result) && !step.survey:
 		r.schedule.surveyAt = time.Time{} // it renews the marks, or no other sidecar would know a new cursor
