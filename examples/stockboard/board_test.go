@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gapless-feed/gapless/client"
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
@@ -31,20 +34,25 @@ type market struct {
 	t             *testing.T
 	steady, flaky []*board
 	prunes        atomic.Int64
+	rules
 }
+
+// rules say how a market is pruned. With neither, a missing id can lose every older row
+// that would show it was not deleted, so even a steady board may have to reload.
+type rules struct{ setup, keepsOlderRow bool }
 
 func TestEveryBoardEqualsTheDatabaseDespitePruningAndOutages(t *testing.T) {
 	t.Parallel()
-	for _, setup := range []bool{false, true} {
-		t.Run(fmt.Sprint("setup=", setup), func(t *testing.T) {
+	for _, rules := range []rules{{}, {keepsOlderRow: true}, {setup: true}} {
+		t.Run(fmt.Sprintf("%+v", rules), func(t *testing.T) {
 			t.Parallel()
 			db := stockedDatabase(t)
-			if setup {
+			if rules.setup {
 				if r := rig.Run(t, "setup", "--config", absolute(t, "gapless.yaml"), "--upstream", db.DSN()); r.Status != 0 {
 					t.Fatal(r.Stderr)
 				}
 			}
-			m := &market{shop: newShop(t, db), t: t}
+			m := &market{shop: newShop(t, db), t: t, rules: rules}
 			m.trade()
 			m.audit()
 		})
@@ -119,7 +127,7 @@ func move(conn *pgx.Conn, r *rand.Rand) error {
 }
 
 // prune deletes, lowest id first, rows that the steady boards hold: up to all of
-// them, and past ids that are still open.
+// them, and past ids that are still open, unless it keeps a row below those.
 func (m *market) prune(conn *pgx.Conn, r *rand.Rand) error {
 	ctx := context.Background()
 	time.Sleep(time.Duration(r.IntN(80)) * time.Millisecond)
@@ -130,11 +138,25 @@ func (m *market) prune(conn *pgx.Conn, r *rand.Rand) error {
 		for _, b := range m.steady {
 			err = errors.Join(err, catchUp(b))
 		}
+		through := top - []int64{0, 5, 60}[r.IntN(3)]
+		if err == nil && m.keepsOlderRow {
+			err = tx.QueryRow(ctx, "SELECT coalesce(max(id), 0) - 1 FROM stock_events WHERE id <= least($1::int8, $2::int8)", through, m.lowestOpen()).Scan(&through)
+		}
 		if err == nil {
-			_, err = tx.Exec(ctx, "DELETE FROM stock_events WHERE id <= $1", top-[]int64{0, 5, 60}[r.IntN(3)])
+			_, err = tx.Exec(ctx, "DELETE FROM stock_events WHERE id <= $1", through)
 		}
 		return err
 	})
+}
+
+// lowestOpen returns the lowest id that the sidecar needs.
+func (m *market) lowestOpen() int64 {
+	var status api.Status
+	if err := json.Unmarshal([]byte(rig.Run(m.t, "status", "--json", "--url", m.sidecar.URL()).Stdout), &status); err != nil {
+		m.t.Error(err)
+		return 0
+	}
+	return status.Feeds[0].Open.Union(idset.Above(status.Feeds[0].Last)).Min()
 }
 
 // disconnect cuts a board off, sometimes briefly and sometimes until the pruner
@@ -191,7 +213,7 @@ func (m *market) audit() {
 	steady, flaky := reloads(m.steady), reloads(m.flaky)
 	ids := pgtest.Value[int64](m.t, m.Connect(m.t), "SELECT last_value FROM stock_events_id_seq")
 	m.t.Logf("seed %d: %d ids, %d prunes, %d reloads in %d outages", *seed, ids, m.prunes.Load(), flaky, len(m.flaky)**outages)
-	if steady != 0 || flaky == 0 {
+	if steady != 0 && m.rules != (rules{}) || flaky == 0 {
 		m.t.Errorf("steady boards reloaded %d times, want none; flaky ones %d times, want some\n%s", steady, flaky, m.sidecar.Log())
 	}
 }
