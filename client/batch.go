@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"strconv"
 	"time"
+
+	"github.com/gapless-feed/gapless/client/internal/rawjson"
 )
 
 // Event is one committed row of a feed's table.
@@ -80,31 +82,7 @@ func cutEvent(data []byte) (event Event, rest []byte, ok bool) {
 	if data, ok = bytes.CutPrefix(data, []byte(`"row":`)); !ok || err != nil {
 		return Event{}, nil, false
 	}
-	end := objectEnd(data)
+	end := rawjson.ValueEnd(data)
 	rest, ok = bytes.CutPrefix(data[end:], []byte("}"))
-	return Event{ID: id, Row: data[:end:end]}, rest, ok && end > 0
-}
-
-// objectEnd returns the length of the JSON object that data starts with, or 0.
-func objectEnd(data []byte) int {
-	if len(data) == 0 || data[0] != '{' {
-		return 0
-	}
-	for i, depth := 0, 0; i < len(data); i++ {
-		switch data[i] {
-		case '"':
-			for i++; i < len(data) && data[i] != '"'; i++ {
-				if data[i] == '\\' {
-					i++
-				}
-			}
-		case '{':
-			depth++
-		case '}':
-			if depth--; depth == 0 {
-				return i + 1
-			}
-		}
-	}
-	return 0
+	return Event{ID: id, Row: data[:end:end]}, rest, ok && end > 0 && data[0] == '{'
 }

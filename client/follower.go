@@ -19,6 +19,9 @@ const (
 	// maxPatience bounds the factor by which the timeout grows while every sidecar
 	// times out, as they do when the database is only slow.
 	maxPatience = 12
+	// A snapshot that the handler refuses is likely to be refused again. The next one waits
+	// this many times as long as it took, so that it does not keep the database busy.
+	failedLoadRest = 10
 )
 
 // follower is the loop behind Run. Only Run's goroutine uses it.
@@ -42,6 +45,8 @@ type follower struct {
 	setbacks, refusals, silences int
 	// retry is reset whenever setbacks is.
 	retry backoff.Backoff
+	// rest is added to the next pause.
+	rest time.Duration
 }
 
 // handlerError keeps a handler's failure from being taken for a sidecar's, even
@@ -96,7 +101,7 @@ func (f *follower) load(ctx context.Context) error {
 	if f.handler.LoadSnapshot != nil {
 		return f.loadSnapshot(ctx)
 	}
-	now, _, err := f.endpoint().events(ctx, api.EventsRequest{Cursor: api.CursorNow, Order: f.order()})
+	now, _, err := f.endpoint().events(ctx, f.request(api.CursorNow))
 	if err != nil {
 		return err
 	}
@@ -108,16 +113,18 @@ func (f *follower) load(ctx context.Context) error {
 }
 
 func (f *follower) loadSnapshot(ctx context.Context) error {
-	snapshot, err := f.endpoint().snapshot(ctx)
+	snapshot, err := f.endpoint().snapshot(ctx, f.filter.Tables(), f.filter.Scopes())
 	if err != nil {
 		return err
 	}
-	defer snapshot.body.Close()
+	began := time.Now()
 	err = f.handler.LoadSnapshot(ctx, snapshot.rows)
+	_ = snapshot.body.Close()
 	switch {
 	case snapshot.err != nil:
 		return snapshot.err
 	case err != nil:
+		f.rest = failedLoadRest * time.Since(began)
 		return handlerError{fmt.Errorf("load: %w", err)}
 	case snapshot.cursor.IsZero():
 		return handlerError{errors.New("LoadSnapshot returned before the end of the rows; read them all")}
@@ -163,7 +170,8 @@ func (f *follower) follow(ctx context.Context) error {
 }
 
 func (f *follower) nextRequest() api.EventsRequest {
-	ask := api.EventsRequest{Cursor: f.from, Limit: cmp.Or(f.options.Limit, api.MaxLimit), Pack: f.options.Pack, Order: f.order()}
+	ask := f.request(f.from)
+	ask.Limit, ask.Pack = cmp.Or(f.options.Limit, api.MaxLimit), f.options.Pack
 	if f.atTail {
 		ask.Wait = api.Duration(longPoll)
 	}
@@ -179,11 +187,12 @@ func (f *follower) nextRequest() api.EventsRequest {
 	return ask
 }
 
-func (f *follower) order() api.Order {
+func (f *follower) request(from string) api.EventsRequest {
+	ask := api.EventsRequest{Cursor: from, Tables: f.filter.Tables(), Scopes: f.filter.Scopes()}
 	if f.options.Ordered {
-		return api.OrderID
+		ask.Order = api.OrderID
 	}
-	return ""
+	return ask
 }
 
 // renew returns the permit earned by applying a batch with nothing more after
@@ -216,7 +225,8 @@ func (f *follower) recoverFrom(ctx context.Context, err error) error {
 		return nil
 	}
 	f.failed(err)
-	if isVerdict(err) {
+	// A sidecar refuses a cursor that it gave out only if the token has gained scopes.
+	if answer, ok := errors.AsType[*Error](err); isVerdict(err) || ok && answer.Code == string(api.CodeBadCursor) && f.from != f.options.From.text {
 		return f.prepareReload(ctx, err)
 	}
 	return f.failOver(ctx, err)
@@ -257,5 +267,9 @@ func (f *follower) failOver(ctx context.Context, err error) error {
 func (f *follower) pause(ctx context.Context) {
 	if f.setbacks++; f.setbacks%len(f.client.sidecars) == 0 {
 		f.retry.Wait(ctx)
+	}
+	if f.rest > 0 {
+		backoff.Sleep(ctx, f.rest)
+		f.rest = 0
 	}
 }

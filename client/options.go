@@ -63,6 +63,18 @@ type Options struct {
 	// Ordered delivers in strict id order, waiting at the lowest id that may still
 	// commit. It rules out Name, Sync and SyncTo.
 	Ordered bool
+
+	// Filter, if set, chooses the events and the snapshot's rows.
+	Filter *Filter
+}
+
+// Filter chooses some of a feed. An empty list leaves nothing out. A cursor that was made
+// under a filter cannot be used with a wider one.
+type Filter struct {
+	// Tables are named as they were given to gapless track.
+	Tables []string
+	// Scopes are values of the scope column, as text.
+	Scopes []string
 }
 
 func (o Options) check(h Handler) error {

@@ -1,20 +1,26 @@
 package client
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 
+	"github.com/gapless-feed/gapless/client/internal/rawjson"
 	"github.com/gapless-feed/gapless/internal/api"
 )
 
 // Row is one row of a snapshot.
 type Row struct {
-	// Table is the table as the feed's snapshot setting names it.
+	// Table is the table as the feed's snapshot setting names it, or as it was given to gapless track.
 	Table string
+	// Key is the primary key's values as a JSON array, for a tracked table.
+	Key json.RawMessage
 	// Row and Error are as in an [Event].
 	Row   json.RawMessage
 	Error string
@@ -24,19 +30,27 @@ type Row struct {
 type snapshot struct {
 	from  endpoint
 	body  io.Closer
-	lines *json.Decoder
+	lines *bufio.Reader
 	count int64
+	// table is the latest row's, which the next one most likely shares.
+	table string
 	// Once the stream has ended, exactly one of cursor and err is set.
 	cursor Cursor
 	err    error
 }
 
-func (e endpoint) snapshot(ctx context.Context) (*snapshot, error) {
-	body, err := e.open(ctx, http.MethodGet, "snapshot", nil, 0)
+const snapshotBufferBytes = 64 << 10
+
+func (e endpoint) snapshot(ctx context.Context, tables, scopes []string) (*snapshot, error) {
+	route := "snapshot"
+	if query := (url.Values{"table": tables, "scope": scopes}).Encode(); query != "" {
+		route += "?" + query
+	}
+	body, err := e.open(ctx, http.MethodGet, route, nil, 0)
 	if err != nil {
 		return nil, err
 	}
-	return &snapshot{from: e, body: body, lines: json.NewDecoder(body)}, nil
+	return &snapshot{from: e, body: body, lines: bufio.NewReaderSize(body, snapshotBufferBytes)}, nil
 }
 
 // rows is an iter.Seq2 over the rows that are left.
@@ -54,19 +68,52 @@ func (s *snapshot) rows(yield func(Row, error) bool) {
 
 // next reads a row, or the closing line, which sets the cursor.
 func (s *snapshot) next() (Row, error) {
+	text, err := s.lines.ReadBytes('\n')
+	text = bytes.TrimSpace(text)
+	switch {
+	case len(text) == 0 && errors.Is(err, io.EOF):
+		return Row{}, fmt.Errorf("the snapshot ended early, after %d rows", s.count)
+	case err != nil && !errors.Is(err, io.EOF):
+		return Row{}, fmt.Errorf("the snapshot broke off after %d rows: %w", s.count, err)
+	}
+	if row, ok := s.plainRow(text); ok && err == nil {
+		s.count++
+		return row, nil
+	}
+	return s.decode(text)
+}
+
+// plainRow reads a line that has a row and no error, which nearly all do.
+func (s *snapshot) plainRow(line []byte) (row Row, ok bool) {
+	for name, value := range rawjson.Members(line) {
+		switch string(name) {
+		case "table":
+			if table, _ := rawjson.Text(value); string(table) != s.table {
+				s.table = string(table)
+			}
+			row.Table = s.table
+		case "key":
+			row.Key = value
+		case "row":
+			row.Row = value
+		default:
+			return row, false
+		}
+	}
+	return row, row.Row != nil
+}
+
+func (s *snapshot) decode(text []byte) (Row, error) {
 	var line struct {
 		api.SnapshotLine
 		// Error is a string beside a row, and an object if the snapshot has failed.
 		Error json.RawMessage `json:"error"`
 	}
-	err := s.lines.Decode(&line)
-	switch {
-	case errors.Is(err, io.EOF):
-		return Row{}, fmt.Errorf("the snapshot ended early, after %d rows", s.count)
+	switch err := json.Unmarshal(text, &line); {
 	case err != nil:
 		return Row{}, fmt.Errorf("the snapshot broke off after %d rows: %w", s.count, err)
 	case line.Row != nil:
-		row := Row{Table: line.Table, Row: line.Row}
+		row := Row{Table: line.Table, Key: line.Key, Row: line.Row}
 		if line.Error != nil && json.Unmarshal(line.Error, &row.Error) != nil {
 			return Row{}, errNotGapless
 		}

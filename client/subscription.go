@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gapless-feed/gapless/internal/filter"
 )
 
 // Subscription follows one feed. Its methods are safe for concurrent use, but
@@ -16,6 +18,7 @@ type Subscription struct {
 	feed    string
 	handler Handler
 	options Options
+	filter  *filter.Filter
 
 	// permit is written under mu and read without it, since every read of a cache
 	// checks it.
@@ -73,8 +76,15 @@ func (c *Client) Subscribe(feed string, handler Handler, options Options) (*Subs
 	if err := options.check(handler); err != nil {
 		return nil, err
 	}
+	var wanted *filter.Filter
+	if given := options.Filter; given != nil {
+		var err error
+		if wanted, err = filter.New(given.Tables, given.Scopes); err != nil {
+			return nil, err
+		}
+	}
 	s := &Subscription{
-		client: c, feed: feed, handler: handler, options: options,
+		client: c, feed: feed, handler: handler, options: options, filter: wanted,
 		ended: make(chan struct{}), changed: make(chan struct{}), status: Status{Cursor: options.From},
 	}
 	s.permit.Store(&permit{refusal: errStarting})

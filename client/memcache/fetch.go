@@ -53,7 +53,7 @@ func (c *Cache[K, V]) note(set *keySet[K], events []client.Event) {
 		if set.keys == nil {
 			set.keys = map[K]bool{}
 		}
-		if set.keys[key] = true; len(set.keys) > c.draft.size+spareKeys {
+		if set.keys[key] = true; len(set.keys) > c.draft.rows.Len()+spareKeys {
 			*set = keySet[K]{anyKey: true}
 		}
 	}
@@ -114,7 +114,7 @@ func (c *Cache[K, V]) fetchUntilSettled(ctx context.Context, cursor client.Curso
 		}
 		keys = later
 	}
-	if c.draft.size > maxFetchKeys { // a smaller load costs no more than one fetch may
+	if c.draft.rows.Len() > maxFetchKeys { // a smaller load costs no more than one fetch may
 		c.overtaken.Do(func() {
 			c.client.Logger().Warn("writers keep overtaking Fetch, so the cache loads the whole table instead; if that is costly, set InSnapshot", "feed", c.feed)
 		})

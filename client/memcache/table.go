@@ -4,82 +4,62 @@ import (
 	"fmt"
 	"iter"
 	"reflect"
-	"strconv"
+	"slices"
 
-	"github.com/hashicorp/go-memdb"
+	"github.com/gapless-feed/gapless/client/internal/memtable"
 )
-
-const (
-	tableName = "rows"
-	keyIndex  = "id"
-)
-
-// entry is what go-memdb stores.
-type entry[V any] struct {
-	key []byte
-	row V
-}
 
 // schema is what all the versions of a cache's table share.
 type schema[K comparable, V any] struct {
-	key   func(V) K
-	names map[Indexer[V]]string
-	empty *memdb.MemDB
+	key     func(V) K
+	indexes []Indexer[V]
+	empty   *memtable.Table[V]
 }
 
 func newSchema[K comparable, V any](key func(V) K, indexes []Indexer[V]) (*schema[K, V], error) {
-	if err := checkKeyType(reflect.TypeFor[K]()); err != nil {
+	// Keys are also kept in maps, so they hold no times.
+	const times memtable.Times = false
+	if err := memtable.CheckKey(reflect.TypeFor[K](), times); err != nil {
 		return nil, err
 	}
-	s := &schema[K, V]{key: key, names: map[Indexer[V]]string{}}
-	all := map[string]*memdb.IndexSchema{keyIndex: {Name: keyIndex, Unique: true, Indexer: keyIndexer[V]{}}}
+	encoded := make([]memtable.Index[V], len(indexes))
 	for i, index := range indexes {
 		if index == nil || reflect.ValueOf(index).IsNil() {
 			return nil, fmt.Errorf("index %d is nil; make it with NewIndex", i)
 		}
-		if err := checkKeyType(index.valueType()); err != nil {
+		if err := memtable.CheckKey(index.valueType(), times); err != nil {
 			return nil, fmt.Errorf("index %d: %w", i, err)
 		}
-		name := strconv.Itoa(i)
-		s.names[index] = name
-		all[name] = &memdb.IndexSchema{Name: name, AllowMissing: true, Indexer: valueIndexer[V]{index: index}}
+		encoded[i] = index.encodeValues
 	}
-	var err error
-	s.empty, err = memdb.NewMemDB(&memdb.DBSchema{Tables: map[string]*memdb.TableSchema{tableName: {Name: tableName, Indexes: all}}})
-	return s, err
+	return &schema[K, V]{key: key, indexes: slices.Clone(indexes), empty: memtable.Empty(encoded)}, nil
 }
 
-func (s *schema[K, V]) nameOf(index Indexer[V]) string {
-	name, ok := s.names[index]
-	if !ok {
+func (s *schema[K, V]) placeOf(index Indexer[V]) int {
+	place := slices.Index(s.indexes, index)
+	if place < 0 {
 		panic("memcache: the index is not one of this cache's; list it in Config.Indexes")
 	}
-	return name
+	return place
 }
 
 // table is one version of the rows. It never changes; versions share memory.
 type table[K comparable, V any] struct {
 	schema *schema[K, V]
-	db     *memdb.MemDB
-	size   int
+	rows   *memtable.Table[V]
 }
 
-func (s *schema[K, V]) emptyTable() *table[K, V] { return &table[K, V]{schema: s, db: s.empty} }
+func (s *schema[K, V]) emptyTable() *table[K, V] { return &table[K, V]{schema: s, rows: s.empty} }
 
-func (t *table[K, V]) view() View[K, V] {
-	return View[K, V]{schema: t.schema, txn: t.db.Txn(false), size: t.size}
-}
+func (t *table[K, V]) view() View[K, V] { return View[K, V](*t) }
 
 // with returns the version that change makes, or t itself if change fails.
 func (t *table[K, V]) with(change func(*Tx[K, V]) error) (*table[K, V], error) {
-	db := t.db.Snapshot()
-	tx := &Tx[K, V]{View[K, V]{schema: t.schema, txn: db.Txn(true), size: t.size}}
-	defer tx.view.txn.Abort()
+	tx := &Tx[K, V]{key: t.schema.key, rows: t.rows.Begin()}
 	if err := change(tx); err != nil {
 		return t, err
 	}
-	tx.view.txn.Commit()
-	return &table[K, V]{schema: t.schema, db: db, size: tx.view.size}, nil
+	return &table[K, V]{schema: t.schema, rows: tx.rows.Commit()}, nil
 }
 
 // View is a cache's rows at one instant, from [Cache.View]. It never changes,
@@ -87,66 +67,34 @@ func (t *table[K, V]) with(change func(*Tx[K, V]) error) (*table[K, V], error) {
 // anything that they point to.
 type View[K comparable, V any] struct {
 	schema *schema[K, V]
-	txn    *memdb.Txn
-	size   int
+	rows   *memtable.Table[V]
 }
 
 // Get returns the row with the key, and whether there is one.
-func (v View[K, V]) Get(key K) (row V, ok bool) {
-	found, err := v.txn.First(tableName, keyIndex, encode(key))
-	must(err)
-	if found == nil {
-		return row, false
-	}
-	return found.(*entry[V]).row, true
-}
+func (v View[K, V]) Get(key K) (row V, ok bool) { return v.rows.Get(memtable.Encode(key)) }
 
 // All returns every row, in the order of the keys.
-func (v View[K, V]) All() iter.Seq[V] {
-	return scan[V](func() (memdb.ResultIterator, error) { return v.txn.Get(tableName, keyIndex) })
-}
+func (v View[K, V]) All() iter.Seq[V] { return v.rows.All() }
 
 // Len returns the number of rows.
-func (v View[K, V]) Len() int { return v.size }
+func (v View[K, V]) Len() int {
+	if v.rows == nil {
+		return 0
+	}
+	return v.rows.Len()
+}
 
 // Tx changes a cache's rows. It is valid only during the call that is given it.
-type Tx[K comparable, V any] struct{ view View[K, V] }
+type Tx[K comparable, V any] struct {
+	key  func(V) K
+	rows *memtable.Tx[V]
+}
 
 // Get returns the row with the key, as changed so far, and whether there is one.
-func (tx *Tx[K, V]) Get(key K) (row V, ok bool) { return tx.view.Get(key) }
+func (tx *Tx[K, V]) Get(key K) (row V, ok bool) { return tx.rows.Get(memtable.Encode(key)) }
 
 // Put adds the row, or replaces the one with its key.
-func (tx *Tx[K, V]) Put(row V) {
-	key := tx.view.schema.key(row)
-	if _, replaces := tx.Get(key); !replaces {
-		tx.view.size++
-	}
-	must(tx.view.txn.Insert(tableName, &entry[V]{key: encode(key), row: row}))
-}
+func (tx *Tx[K, V]) Put(row V) { tx.rows.Put(memtable.Encode(tx.key(row)), row) }
 
 // Delete removes the row with the key, if there is one.
-func (tx *Tx[K, V]) Delete(key K) {
-	if _, exists := tx.Get(key); exists {
-		tx.view.size--
-		must(tx.view.txn.Delete(tableName, &entry[V]{key: encode(key)}))
-	}
-}
-
-func scan[V any](open func() (memdb.ResultIterator, error)) iter.Seq[V] {
-	return func(yield func(V) bool) {
-		entries, err := open()
-		must(err)
-		for found := entries.Next(); found != nil; found = entries.Next() {
-			if !yield(found.(*entry[V]).row) {
-				return
-			}
-		}
-	}
-}
-
-// must takes go-memdb's errors, which only a wrong schema can cause.
-func must(err error) {
-	if err != nil {
-		panic(fmt.Errorf("memcache: %w", err))
-	}
-}
+func (tx *Tx[K, V]) Delete(key K) { tx.rows.Delete(memtable.Encode(key)) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -62,7 +63,9 @@ func checkFeeds(ctx context.Context, conn *pgx.Conn, cfg config.Config, out io.W
 		if note, err := store.IdleHolderWarning(ctx, conn); err == nil && note != "" {
 			fmt.Fprintf(out, "note: %s\n", harmless(note))
 		}
-		fmt.Fprintln(out, "A feed carries only inserts; to follow updates and deletes, have a trigger insert them into an event table.")
+		if slices.ContainsFunc(cfg.Feeds, func(feed config.Feed) bool { return !store.IsChangeTable(feed.Table) }) {
+			fmt.Fprintln(out, "A feed carries only inserts; to follow a table's updates and deletes too, run gapless track on it.")
+		}
 	}
 	if len(failed) > 0 {
 		return fmt.Errorf("cannot serve %s", abridge(failed))
@@ -81,7 +84,7 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 	if err := checkTopRow(ctx, conn, table); err != nil {
 		return err
 	}
-	if err := store.RehearseSnapshot(ctx, conn, table, feed.Snapshot); err != nil {
+	if err := store.RehearseSnapshot(ctx, conn, table, feed.Source()); err != nil {
 		return err
 	}
 	if err := store.RehearseOnDemand(ctx, conn, table); err != nil {
@@ -96,6 +99,10 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 	}
 	fmt.Fprintf(out, "%s: ok\n  table %s, column %s, sequence %s\n", feed.Name, harmless(table.Name), harmless(table.ID), harmless(table.Sequence.Name))
 	fmt.Fprintf(out, "  %s\n", harmless(setup))
+	tracked := table.TrackedStatus()
+	for _, one := range tracked {
+		fmt.Fprintf(out, "  %s\n", describeTracked(one, tracked))
+	}
 	if feed.Retain > 0 {
 		fmt.Fprintf(out, "  retain: events older than %s are pruned\n", feed.Retain)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
@@ -56,6 +57,9 @@ func withDatabase(ctx context.Context, cfg config.Config, connect connector, wor
 func explainNoTable(err error) error {
 	if !errors.Is(err, store.ErrNoTable) {
 		return err
+	}
+	if name, _, _ := strings.Cut(err.Error(), ": "); store.IsChangeTable(name) {
+		return &store.RefusalError{Problem: err.Error(), Fix: "run gapless track with the tables to cache, or check the database in --upstream"}
 	}
 	return &store.RefusalError{
 		Problem: err.Error(),

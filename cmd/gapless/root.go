@@ -22,13 +22,14 @@ func newRootCommand() *cobra.Command {
 		Use:   "gapless",
 		Short: "A gap-free feed of the events committed to PostgreSQL",
 		Long: `Gapless sits between an application and PostgreSQL, and serves caches a feed of
-an event table: every committed event exactly once, or a plain order to reload.
+an event table, or of the changes to any tables: every committed event exactly
+once, or a plain order to reload.
 
 Flags beat GAPLESS_* variables, which beat the config file.
 Exit status: 0 success, 1 failure, 2 wrong usage.`,
-		Example: `  gapless check --upstream postgres://app@localhost/shop --feed events
-  gapless serve --upstream postgres://app@localhost/shop --feed events
-  gapless tail events`,
+		Example: `  gapless track tenants users --upstream postgres://app@localhost/shop
+  gapless serve --upstream postgres://app@localhost/shop --feed gapless.changes
+  gapless tail gapless.changes`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -37,6 +38,7 @@ Exit status: 0 success, 1 failure, 2 wrong usage.`,
 	root.AddCommand(
 		newServeCommand(),
 		newCheckCommand(),
+		newTrackCommand(),
 		newSetupCommand(),
 		newPruneCommand(),
 		newTailCommand(),

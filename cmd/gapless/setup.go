@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
@@ -14,14 +12,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/store"
 )
 
-// maxLockTimeout is well inside what PostgreSQL's lock_timeout holds.
-const maxLockTimeout = 24 * time.Hour
-
-type setupRun struct {
-	print, remove bool
-	lockTimeout   time.Duration
-	out           io.Writer
-}
+type setupRun struct{ scriptRun }
 
 func newSetupCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -41,17 +32,11 @@ adding a partition.`,
 	}
 	config.Database.AddFlags(cmd.Flags())
 	var run setupRun
-	cmd.Flags().BoolVar(&run.print, "print", false, "print the SQL, for psql, and change nothing")
-	cmd.Flags().BoolVar(&run.remove, "remove", false, "remove these feeds' triggers, and the schema with the last feed")
-	lockTimeout := cmd.Flags().String("lock-timeout", store.DefaultLockTimeout.String(), "hold up a table's writers for at most this `duration` while waiting for a lock")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if run.lockTimeout, err = config.ParseDuration(*lockTimeout); err != nil {
-			return usagef("--lock-timeout: %w", err)
+	run.addFlags(cmd, "remove these feeds' triggers, and the schema with the last feed")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := run.begin(cmd); err != nil {
+			return err
 		}
-		if run.lockTimeout > maxLockTimeout {
-			return usagef("--lock-timeout: give at most %s", maxLockTimeout)
-		}
-		run.out = cmd.OutOrStdout()
 		return withFeeds(cmd, config.Database, store.ConnectCommand, func(conn *pgx.Conn, cfg config.Config) error {
 			if run.remove {
 				return run.uninstall(cmd.Context(), conn, cfg.Feeds)
@@ -63,7 +48,11 @@ adding a partition.`,
 }
 
 // install checks every feed before it changes any.
-func (r setupRun) install(ctx context.Context, conn *pgx.Conn, feeds []config.Feed) error {
+func (r *setupRun) install(ctx context.Context, conn *pgx.Conn, feeds []config.Feed) error {
+	reader, err := store.FindRole(ctx, conn, r.reader)
+	if err != nil {
+		return err
+	}
 	targets := make([]store.SetupTarget, len(feeds))
 	for i, feed := range feeds {
 		table, err := store.Inspect(ctx, conn, feed.Source())
@@ -71,6 +60,12 @@ func (r setupRun) install(ctx context.Context, conn *pgx.Conn, feeds []config.Fe
 			return fmt.Errorf("feed %s: %w", feed.Name, explainNoTable(err))
 		}
 		targets[i] = store.SetupTarget{Table: table.Name, ID: table.ID}
+		if reader == "" {
+			continue
+		}
+		if targets[i].Grants, err = table.GrantsTo(ctx, conn, reader, feed.Source(), feed.Retain > 0); err != nil {
+			return fmt.Errorf("feed %s: %w", feed.Name, explainNoTable(err))
+		}
 	}
 	if r.print {
 		return r.show(store.SetupScript(r.lockTimeout, targets...))
@@ -84,9 +79,12 @@ func (r setupRun) install(ctx context.Context, conn *pgx.Conn, feeds []config.Fe
 	return nil
 }
 
-func (r setupRun) uninstall(ctx context.Context, conn *pgx.Conn, feeds []config.Feed) error {
+func (r *setupRun) uninstall(ctx context.Context, conn *pgx.Conn, feeds []config.Feed) error {
 	var all []string
 	for _, feed := range feeds {
+		if store.IsChangeTable(feed.Table) {
+			return fmt.Errorf("feed %s is a change table, which needs its setup; remove it with gapless track --remove", feed.Name)
+		}
 		var tables []string
 		outcome := "setup removed"
 		switch table, err := store.FindTable(ctx, conn, feed.Table); {
@@ -109,18 +107,10 @@ func (r setupRun) uninstall(ctx context.Context, conn *pgx.Conn, feeds []config.
 	return nil
 }
 
-func (r setupRun) show(script store.Script) error {
-	_, err := io.WriteString(r.out, string(script))
-	return err
-}
-
-func (r setupRun) apply(ctx context.Context, conn *pgx.Conn, feed config.Feed, script store.Script, outcome string) error {
-	switch err := script.Run(ctx, conn); {
-	case errors.Is(err, store.ErrBusy):
-		return fmt.Errorf("feed %s is unchanged: %w; end the long transactions that use it (see pg_stat_activity), or raise --lock-timeout", feed.Name, err)
-	case err != nil:
-		return fmt.Errorf("feed %s: %w", feed.Name, err)
+func (r *setupRun) apply(ctx context.Context, conn *pgx.Conn, feed config.Feed, script store.Script, outcome string) error {
+	err := runScript(ctx, conn, "feed "+feed.Name, script)
+	if err == nil {
+		fmt.Fprintf(r.out, "%s: %s\n", feed.Name, outcome)
 	}
-	fmt.Fprintf(r.out, "%s: %s\n", feed.Name, outcome)
-	return nil
+	return err
 }

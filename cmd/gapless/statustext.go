@@ -35,6 +35,7 @@ func writeStatus(out io.Writer, status api.Status) error {
 		}
 		if feed.Generation != "" {
 			writeFigures(w, feed)
+			writeTracked(w, feed.Tracked)
 			writeHolders(w, feed.Transactions)
 			writeSubscribers(w, feed.Subscribers)
 		}
@@ -76,6 +77,18 @@ func writeFigures(w io.Writer, feed api.FeedStatus) {
 	writeRow(w, "events read", fmt.Sprint(feed.Events))
 	writeRow(w, "generation", feed.Generation)
 	writeRow(w, "setup", either(feed.Setup, "installed", "not installed"))
+}
+
+func writeTracked(w io.Writer, tables []api.TrackedStatus) {
+	if len(tables) == 0 {
+		return
+	}
+	fmt.Fprintln(w)
+	writeRow(w, "TRACKED", "KEY", "SCOPE", "EXCLUDED", "WARNING")
+	for _, table := range tables {
+		writeRow(w, table.Name, cmp.Or(strings.Join(table.Key, ", "), "-"), cmp.Or(table.Scope, "-"),
+			cmp.Or(strings.Join(table.Excluded, ", "), "-"), cmp.Or(table.Warning, "-"))
+	}
 }
 
 func writeHolders(w io.Writer, holders []api.TransactionStatus) {

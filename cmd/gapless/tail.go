@@ -22,6 +22,7 @@ const tailBufferBytes = 64 << 10
 // tail prints a feed.
 type tail struct {
 	from, subscriber string
+	filter           client.Filter
 	file             cursorFile
 	out              io.Writer
 }
@@ -39,6 +40,7 @@ batch is printed, so a kill repeats at most 1,000 events and skips none.
 If events that it needs were pruned, it exits 1 and says what to do.`,
 		Example: `  gapless tail events
   gapless tail events --from now | jq .row
+  gapless tail gapless.changes --table users --scope 42
   gapless tail events --cursor-file events.cursor >> events.ndjson`,
 		Args: oneFeed,
 	}
@@ -47,6 +49,8 @@ If events that it needs were pruned, it exits 1 and says what to do.`,
 	cmd.Flags().StringVar(&t.from, "from", api.CursorOldest, "where to `start` if no cursor is saved: oldest, now or a cursor")
 	cmd.Flags().StringVar(&t.file.path, "cursor-file", "", "resume from this `file`, and keep it up to date")
 	cmd.Flags().StringVar(&t.subscriber, "subscriber", "", "take this `name`, so that writers can wait for the output")
+	cmd.Flags().StringArrayVar(&t.filter.Tables, "table", nil, "print only the changes of this tracked `table`; repeat for more")
+	cmd.Flags().StringArrayVar(&t.filter.Scopes, "scope", nil, "print only the events of this `scope`; repeat for more")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		sidecars, err := sidecar.connect(cmd)
 		if err != nil {
@@ -61,7 +65,7 @@ If events that it needs were pruned, it exits 1 and says what to do.`,
 }
 
 func (t *tail) options() (options client.Options, err error) {
-	options = client.Options{Name: t.subscriber, FromNow: t.from == api.CursorNow}
+	options = client.Options{Name: t.subscriber, FromNow: t.from == api.CursorNow, Filter: &t.filter}
 	if t.from != api.CursorOldest && t.from != api.CursorNow {
 		if options.From, err = client.ParseCursor(t.from); err != nil || options.From.IsZero() {
 			return options, usagef("--from is oldest, now, or a cursor exactly as an answer gave it")

@@ -38,6 +38,9 @@ type EventsRequest struct {
 	Subscriber string   `json:"subscriber,omitempty"`
 	Instance   string   `json:"instance,omitempty"`
 	Ack        string   `json:"ack,omitempty"`
+	// In a query these are table and scope, each given once for each value.
+	Tables []string `json:"tables,omitempty"`
+	Scopes []string `json:"scopes,omitempty"`
 }
 
 // Event is one committed row.
@@ -69,8 +72,10 @@ type Rows struct {
 // SnapshotLine is one line of /snapshot: a table's row, or the closing line,
 // which alone has a cursor.
 type SnapshotLine struct {
-	Table string          `json:"table,omitempty"`
-	Row   json.RawMessage `json:"row,omitempty"`
+	Table string `json:"table,omitempty"`
+	// Key is set for a tracked table.
+	Key json.RawMessage `json:"key,omitempty"`
+	Row json.RawMessage `json:"row,omitempty"`
 	// Error is as in Event. ID comes with it if the table is the feed's own.
 	Error  string `json:"error,omitempty"`
 	ID     *int64 `json:"id,omitempty"`

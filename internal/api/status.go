@@ -75,6 +75,21 @@ type FeedStatus struct {
 	Events       int64               `json:"events"`
 	Transactions []TransactionStatus `json:"transactions"`
 	Subscribers  []SubscriberStatus  `json:"subscribers"`
+	// Tracked lists the tables whose changes the feed carries, if `gapless track` made it.
+	Tracked []TrackedStatus `json:"tracked,omitempty"`
+}
+
+// TrackedStatus describes a tracked table. Tables and columns are written as in SQL.
+type TrackedStatus struct {
+	// Name is what events call it.
+	Name string `json:"name"`
+	// Table is its full name now; empty if it has been dropped.
+	Table    string   `json:"table"`
+	Key      []string `json:"key,omitempty"`
+	Scope    string   `json:"scope,omitempty"`
+	Excluded []string `json:"excluded,omitempty"`
+	// Warning says what could work better, and how.
+	Warning string `json:"warning,omitempty"`
 }
 
 // TransactionStatus describes a transaction that may hold uncommitted ids.

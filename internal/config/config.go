@@ -37,6 +37,8 @@ type Config struct {
 	// Retain and TimeZone are the defaults of every feed. Load has applied them to Feeds.
 	Retain   time.Duration
 	TimeZone string
+	// retainGiven is set only while Load reads the feeds. It tells a Retain of off from none.
+	retainGiven bool
 	// DBConnections is the most connections that the sidecar opens for itself.
 	DBConnections int
 
@@ -84,6 +86,8 @@ type Feed struct {
 	Sequence string
 	// Key is the column that pack=true groups by.
 	Key string
+	// Scope is the column that scope= filters by.
+	Scope string
 	// Time is the column that `prune --older-than` reads.
 	Time string
 	// Fingerprint lists the columns that never change; empty for all.
@@ -98,7 +102,9 @@ type Feed struct {
 
 // Source returns the settings that say where the feed's events are.
 func (f Feed) Source() store.Source {
-	return store.Source{Table: f.Table, ID: f.ID, Sequence: f.Sequence, Key: f.Key, Time: f.Time, Fingerprint: f.Fingerprint}
+	return store.Source{
+		Table: f.Table, ID: f.ID, Sequence: f.Sequence, Key: f.Key, Scope: f.Scope, Time: f.Time, Fingerprint: f.Fingerprint, Snapshot: f.Snapshot,
+	}
 }
 
 // Default returns the settings that hold when none is given.

@@ -6,15 +6,20 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/gapless-feed/gapless/internal/sqlname"
+	"github.com/gapless-feed/gapless/internal/store"
 )
 
 const maxFeedNameBytes = 255
+
+// TrackedRetain is the retention of a change table for which none is set.
+const TrackedRetain = 24 * time.Hour
 
 // readFeed reads a table's name, or a mapping that says more.
 func (c *Config) readFeed(item entry) (Feed, error) {
@@ -26,6 +31,7 @@ func (c *Config) readFeed(item entry) (Feed, error) {
 			"id":          scalar(&f.ID, asTyped),
 			"sequence":    scalar(&f.Sequence, asTyped),
 			"key":         scalar(&f.Key, asTyped),
+			"scope":       scalar(&f.Scope, asTyped),
 			"time":        scalar(&f.Time, asTyped),
 			"fingerprint": words(&f.Fingerprint, asTyped),
 			"snapshot":    words(&f.Snapshot, asTyped),
@@ -35,6 +41,9 @@ func (c *Config) readFeed(item entry) (Feed, error) {
 		if err != nil {
 			return f, err
 		}
+	}
+	if store.IsChangeTable(f.Table) && !c.retainGiven && !item.mentions("retain") {
+		f.Retain = TrackedRetain
 	}
 	err := f.complete()
 	return f, item.blame(err)
@@ -58,6 +67,9 @@ func (f *Feed) complete() error {
 		if err := checkPattern(f.Table); err != nil {
 			return err
 		}
+	}
+	if store.IsChangeTable(f.Table) && (f.Scope != "" || f.Key != "" || len(f.Snapshot) > 0) {
+		return fmt.Errorf("%s takes its scope, key and snapshot from gapless track; remove them from the feed", Quote(f.Table))
 	}
 	f.Name = cmp.Or(f.Name, f.Table)
 	if len(f.Name) > maxFeedNameBytes || f.Name == "." || f.Name == ".." ||

@@ -13,8 +13,10 @@ type Scope int
 
 // The scopes. Each includes those before it.
 const (
-	// Database is what finds the database and its feeds.
-	Database Scope = iota
+	// Connection is what finds the database.
+	Connection Scope = iota
+	// Database is that and its feeds.
+	Database
 	// Serve is everything.
 	Serve
 	// Check is everything, and also tries the certificates, which the sidecar
@@ -62,12 +64,12 @@ type setting struct {
 // settings lists every setting, bound to c's fields.
 func settings(c *Config) []setting {
 	return []setting{
-		{"upstream", Database, "PostgreSQL, as a libpq URL or key/value `DSN`; PG* variables fill in the rest", scalar(&c.Upstream, parseDSN)},
-		{"direct", Database, "`DSN` for the sidecar's own reads, when the upstream is a pooler", scalar(&c.Direct, parseDSN)},
-		{"password_command", Database, "`COMMAND` that prints the password for each of the sidecar's own connections", scalar(&c.PasswordCommand, asTyped)},
+		{"upstream", Connection, "PostgreSQL, as a libpq URL or key/value `DSN`; PG* variables fill in the rest", scalar(&c.Upstream, parseDSN)},
+		{"direct", Connection, "`DSN` for the sidecar's own reads, when the upstream is a pooler", scalar(&c.Direct, parseDSN)},
+		{"password_command", Connection, "`COMMAND` that prints the password for each of the sidecar's own connections", scalar(&c.PasswordCommand, asTyped)},
 		{"db_connections", Serve, "open at most `N` connections for the sidecar itself, whatever its feeds", scalar(&c.DBConnections, parseDBConnections)},
 		// These two are read before the feeds, whose defaults they are.
-		{"retain", Serve, "prune each feed's events once they are older than this `DURATION`, such as 12h or 7d", retention(&c.Retain)},
+		{"retain", Serve, "prune each feed's events once they are older than this `DURATION`, such as 12h or 7d; 24h for a change table unless set", retention(&c.Retain)},
 		{keyTimeZone, Database, "`ZONE`, such as UTC, of time columns that are timestamps without one", scalar(&c.TimeZone, asTyped)},
 		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL, or a pattern such as 'tenant_*.events'; repeat for more", list(&c.Feeds, c.readFeed)},
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/rights"
 	"github.com/gapless-feed/gapless/internal/sqlname"
 )
@@ -23,6 +24,8 @@ type Token struct {
 	Can    []rights.Right
 	// Feeds lists the names and patterns of the feeds that it may use; empty for all.
 	Feeds []string
+	// Scopes lists the scopes whose rows it may read; empty for all.
+	Scopes []string
 }
 
 // HasToken reports whether HTTP requests must carry a token.
@@ -64,16 +67,14 @@ func readNamedToken(item entry) (Token, error) {
 	if item.node.Kind != yaml.MappingNode {
 		return t, item.blame(errors.New("write each token as " + tokenExample))
 	}
-	// Ignoring either of these would give the token more than was meant.
-	if item.mentions("scopes") {
-		return t, item.blame(errors.New("this version cannot limit a token to scopes; remove scopes, and limit it with feeds"))
-	}
 	err := item.setFields(map[key]field{
-		"name":  scalar(&t.Name, asTyped),
-		"file":  scalar(&t.File, asTyped),
-		"can":   words(&t.Can, parseRight),
-		"feeds": words(&t.Feeds, parseFeedChoice),
+		"name":   scalar(&t.Name, asTyped),
+		"file":   scalar(&t.File, asTyped),
+		"can":    words(&t.Can, parseRight),
+		"feeds":  words(&t.Feeds, parseFeedChoice),
+		"scopes": words(&t.Scopes, asTyped),
 	})
+	_, scopesErr := filter.New(nil, t.Scopes)
 	switch {
 	case err != nil:
 		return t, err
@@ -85,6 +86,10 @@ func readNamedToken(item entry) (Token, error) {
 		err = fmt.Errorf("token %s can do nothing; under can, list some of read, wait, monitor and admin", t.Name)
 	case len(t.Feeds) == 0 && item.mentions(keyFeeds):
 		err = fmt.Errorf("token %s has an empty list of feeds; list some, or remove feeds to allow them all", t.Name)
+	case len(t.Scopes) == 0 && item.mentions("scopes"):
+		err = fmt.Errorf("token %s has an empty list of scopes; list some, or remove scopes to allow them all", t.Name)
+	case scopesErr != nil:
+		err = fmt.Errorf("the scopes of token %s: %w", t.Name, scopesErr)
 	case len(t.Feeds) > rights.MaxFeeds:
 		err = fmt.Errorf("token %s lists %d feeds, over the limit of %d; use a pattern, such as tenant_*.events", t.Name, len(t.Feeds), rights.MaxFeeds)
 	default:

@@ -4,6 +4,7 @@ package cursor
 import (
 	"slices"
 
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -131,6 +132,9 @@ type Cursor struct {
 	// that it sees is no loss. It is dropped once no id through SinceThrough is needed.
 	Since        Snapshot
 	SinceThrough int64
+
+	// Filter is what it was last moved under. It has passed the other events without them.
+	Filter *filter.Filter
 }
 
 // Issuer names one run of a feed. Its upper half is the ServerLife in which the run

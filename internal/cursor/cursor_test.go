@@ -42,7 +42,7 @@ func TestDamageIsRefused(t *testing.T) {
 			}
 		}
 	}
-	if _, err := Parse(seal([]byte{version + 1, 0})); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Parse(seal([]byte{filteredVersion + 1, 0})); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a later format gave %v", err)
 	}
 }

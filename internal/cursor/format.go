@@ -9,13 +9,19 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
 // A cursor's text is unpadded base64url of: a version byte, the fields in the
 // order of String, and a CRC-32 of all that. Users store cursors, so a change
 // of layout takes a new version, and Parse keeps reading the old ones.
-const version = 1
+const (
+	plainVersion = 1
+	// filteredVersion has a filter after the version byte. A sidecar that knows no filters
+	// must refuse such a cursor, and must read every other.
+	filteredVersion = 2
+)
 
 // Limits on a cursor. Released sidecars have the same, so they cannot rise in this format.
 const (
@@ -31,7 +37,12 @@ var (
 
 // String returns the stored form of the cursor.
 func (c Cursor) String() string {
-	w := append(make(writer, 0, 96), version)
+	w := append(make(writer, 0, 96), plainVersion)
+	if c.Filter != nil {
+		w[0] = filteredVersion
+		w.names(c.Filter.Tables())
+		w.names(c.Filter.Scopes())
+	}
 	w.fixed(c.Generation)
 	w.number(uint64(c.Timeline))
 	w.number(uint64(c.SequenceFile))
@@ -69,12 +80,15 @@ func Parse(text string) (Cursor, error) {
 	if crc32.ChecksumIEEE(data) != binary.BigEndian.Uint32(sum) {
 		return Cursor{}, errDamaged
 	}
-	if data[0] != version {
-		return Cursor{}, fmt.Errorf("the cursor has format %d and this Gapless reads format %d; upgrade Gapless", data[0], version)
+	if data[0] != plainVersion && data[0] != filteredVersion {
+		return Cursor{}, fmt.Errorf("the cursor has format %d and this Gapless reads up to format %d; upgrade Gapless", data[0], filteredVersion)
 	}
 
 	r := reader{data: data[1:]}
 	var c Cursor
+	if data[0] == filteredVersion {
+		c.Filter = r.filter()
+	}
 	c.Generation = r.fixed()
 	c.Timeline = uint32(r.number())
 	c.SequenceFile = uint32(r.number())
@@ -117,6 +131,14 @@ func (w *writer) flag(set bool) {
 		w.number(1)
 	} else {
 		w.number(0)
+	}
+}
+
+func (w *writer) names(names []string) {
+	w.number(uint64(len(names)))
+	for _, name := range names {
+		w.number(uint64(len(name)))
+		*w = append(*w, name...)
 	}
 }
 
@@ -210,6 +232,21 @@ func (r *reader) offset(base int64) int64 {
 }
 
 func (r *reader) flag() bool { return r.number() != 0 }
+
+func (r *reader) names() (names []string) {
+	for count := r.number(); uint64(len(names)) < count && !r.failed && len(names) <= filter.MaxNames; {
+		names = append(names, string(r.bytes(r.number())))
+	}
+	return names
+}
+
+func (r *reader) filter() *filter.Filter {
+	f, err := filter.New(r.names(), r.names())
+	if f == nil || err != nil {
+		r.fail()
+	}
+	return f
+}
 
 func (r *reader) mark(base int64) Mark {
 	if !r.flag() {

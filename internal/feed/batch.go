@@ -6,6 +6,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -27,6 +28,8 @@ type Request struct {
 	Cursor cursor.Cursor
 	Limit  int
 	Order  api.Order
+	// Filter must be within the cursor's.
+	Filter *filter.Filter
 }
 
 // Batch is the answer to a Request.
@@ -38,6 +41,8 @@ type Batch struct {
 	Cursor cursor.Cursor
 	// More says that the cursor is not up to date.
 	More bool
+	// Skipped says that the cursor has passed events that were filtered out.
+	Skipped bool
 	// ReadAt is when the oldest of Events was read, if they come from memory.
 	ReadAt time.Time
 }
@@ -56,6 +61,7 @@ func (t *Tail) FromMemory(req *Request) (Batch, bool) {
 	switch {
 	case req.Start == AtNow:
 		c = t.caughtUp(t.newCursor(t.Position, t.snapshot), true)
+		c.Filter = req.Filter
 		return Batch{Cursor: c}, t.refuseOversized(c) == nil
 	case req.Start == AtOldest, c.Issuer != t.Issuer, !t.knowsSequence(c), !t.doubtsAbout(c).Empty():
 		return Batch{}, false
@@ -66,22 +72,26 @@ func (t *Tail) FromMemory(req *Request) (Batch, bool) {
 	if unbuffered.Overlaps(due) || !unbuffered.Through(max(t.floor-1, t.prunedThrough)).Empty() {
 		return Batch{}, false
 	}
-	page, readAt, ok := t.recent.rows(t.horizon.within(c, due).Minus(t.dead), req.Limit)
+	if batch, ok := t.fromIndex(req, due); ok {
+		return batch, t.refuseOversized(batch.Cursor) == nil
+	}
+	page, readAt, ok := t.recent.rows(t.horizon.within(c, due).Minus(t.dead), req.scanLimit())
 	if !ok {
 		return Batch{}, false
 	}
-	batch := t.batch(c, due, page)
+	batch := t.answer(req, c, due, page)
 	batch.ReadAt = readAt
 	return batch, t.refuseOversized(batch.Cursor) == nil
 }
 
 // Lacks counts the ids that had committed at target and that c does not hold, and
-// those that may have. A cursor that the run has not checked lacks everything.
+// those that may have. It does not lack what its filter is known to leave out. A cursor
+// that the run has not checked lacks everything.
 func (t *Tail) Lacks(c cursor.Cursor, target cursor.Position) int64 {
 	if c.Issuer != t.Issuer || !t.knowsSequence(c) {
 		return math.MaxInt64
 	}
-	return c.NeedsThrough(target.High).Minus(target.Open).Minus(t.dead).Union(t.doubtsAbout(c)).Count()
+	return t.recent.mayPass(c.Filter, c.NeedsThrough(target.High).Minus(target.Open).Minus(t.dead)).Union(t.doubtsAbout(c)).Count()
 }
 
 // rowsOwed returns the settled ids that a cursor needs and that are not known to be dead.

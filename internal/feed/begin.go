@@ -17,11 +17,11 @@ func (t *Tail) fromOldest(ctx context.Context, r Reading, req *Request) (Batch, 
 	}
 	c.Marks, c.Behind, c.EarlyBelow = cursor.Marks{}, true, t.High+1
 	due := t.due(c, req.Order)
-	page, err := r.Events(ctx, t.horizon.within(c, due), req.Limit)
+	page, err := r.Events(ctx, t.horizon.within(c, due), req.scanLimit())
 	if err != nil {
 		return Batch{}, err
 	}
-	batch := t.batch(c, due, page)
+	batch := t.answer(req, c, due, page)
 	// An open id that is still ahead of the cursor will come like any early row.
 	if ahead := t.Open.Intersect(idset.Above(batch.Cursor.High)); !ahead.Empty() && batch.Cursor.Behind {
 		batch.Cursor.EarlyBelow = ahead.Min()

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -40,6 +41,9 @@ type buffer struct {
 	chunks []*chunk
 	ids    idset.Set
 	bytes  int
+	// index has all of ids, and those of later copies, until one of them drops a chunk. It is
+	// nil if the events have no stamps.
+	index *filter.Index
 }
 
 func (b *buffer) add(events []Event, ids idset.Set, readAt time.Time) {
@@ -58,6 +62,23 @@ func (b *buffer) add(events []Event, ids idset.Set, readAt time.Time) {
 		b.rebuild(slices.Clone(b.chunks[keep:]))
 	}
 	b.chunks, b.ids, b.bytes = append(b.chunks, c), b.ids.Union(ids), b.bytes+c.bytes
+	if events[0].Stamp == (filter.Stamp{}) {
+		return
+	}
+	if b.index == nil {
+		b.index = new(filter.Index)
+	}
+	for i := range events {
+		b.index.Add(events[i].ID, events[i].Stamp)
+	}
+}
+
+// mayPass returns ids without those that are known not to pass the filter.
+func (b *buffer) mayPass(f *filter.Filter, ids idset.Set) idset.Set {
+	if f == nil || b.index == nil {
+		return ids
+	}
+	return ids.Minus(b.ids).Union(b.index.Passing(f, ids))
 }
 
 // evict forgets pruned rows, so that a cursor gets the same answer here as from
@@ -75,7 +96,9 @@ func (b *buffer) rebuild(chunks []*chunk) {
 		ids.AddSet(c.ids)
 		b.bytes += c.bytes
 	}
-	b.ids = ids.Set()
+	if b.ids = ids.Set(); b.index != nil {
+		b.index = b.index.Only(b.ids)
+	}
 }
 
 // rows returns the lowest rows among ids, and when the oldest of them was read, unless

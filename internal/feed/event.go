@@ -1,7 +1,10 @@
 package feed
 
 import (
+	"bytes"
+
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -19,20 +22,28 @@ type Event struct {
 	Key []byte
 	// Fault is set if and only if Row is null.
 	Fault RowFault
+	Stamp filter.Stamp
 }
 
 // EventOverhead is the memory that an event takes beside its row and key.
-const EventOverhead = 80
+const EventOverhead = 88
 
 // Size is the memory that the event takes.
 func (e Event) Size() int { return EventOverhead + len(e.Row) + len(e.Key) }
 
 // SizeOf is the memory that the events take.
-func SizeOf(events []Event) (bytes int) {
+func SizeOf(events []Event) (size int) {
 	for i := range events {
-		bytes += events[i].Size()
+		size += events[i].Size()
 	}
-	return bytes
+	return size
+}
+
+// Detach gives each event memory of its own, so that it keeps no other event's alive.
+func Detach(events []Event) {
+	for i := range events {
+		events[i].Row, events[i].Key = bytes.Clone(events[i].Row), bytes.Clone(events[i].Key)
+	}
 }
 
 // Page is the lowest rows of a set of ids, ascending.

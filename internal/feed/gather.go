@@ -81,11 +81,11 @@ func (t *Tail) FromTable(ctx context.Context, r Reading, req *Request) (Batch, e
 	case AtCursor:
 	}
 	due := t.due(req.Cursor, req.Order)
-	c, f, err := t.check(ctx, r, req.Cursor, t.horizon.within(req.Cursor, due), req.Limit)
+	c, f, err := t.check(ctx, r, req.Cursor, t.horizon.within(req.Cursor, due), req.scanLimit())
 	if err != nil {
 		return Batch{}, err
 	}
-	batch := t.batch(c, due, f.page)
+	batch := t.answer(req, c, due, f.page)
 	return batch, t.refuseOversized(batch.Cursor)
 }
 

@@ -169,6 +169,8 @@ func (m *Machine) takeUp(table Table, now time.Time) {
 	case m.run == nil:
 	case table.TableOID != old.TableOID || table.SetupID != old.SetupID || table.Sequence.OID != old.Sequence.OID:
 		m.endRun("the table, its sequence or its setup has changed")
+	case table.Lineage != old.Lineage:
+		m.endRun("a tracked table was altered")
 	case table.SequenceFile != old.SequenceFile && table.Sequence.Parameters == old.Sequence.Parameters:
 		m.endRun("the sequence was restarted")
 	case table.Definition != old.Definition:

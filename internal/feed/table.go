@@ -22,6 +22,9 @@ type Table struct {
 	Uncounted bool
 	// FixedColumns says that a row's fingerprint covers only columns that never change.
 	FixedColumns bool
+	// Lineage is 0 unless the table holds the changes of tracked tables. It changes when
+	// their rows do in a way that no trigger sees, such as by a new column.
+	Lineage uint64
 }
 
 // Sequence is where a table's ids come from.
@@ -47,6 +50,8 @@ type Definition struct {
 	Partitions cursor.Partitions
 	// SetupID names the state of the triggers that record pruning; 0 without them.
 	SetupID uint64
+	// Tracked changes with any DDL that could change the table's Lineage; 0 if it has none.
+	Tracked int64
 }
 
 // State is what every read reports beside its rows.
@@ -71,7 +76,7 @@ func (s State) handedOut() int64 {
 // generation hashes what a cursor must share with the table. Stored cursors carry
 // the hash, so its input must never change.
 func (t Table) generation(counter int64) uint64 {
-	return xxhash.Sum64(fmt.Appendf(nil, "%d/%d/%d/%d", t.SystemID, t.DatabaseOID, t.TableOID, counter))
+	return xxhash.Sum64(fmt.Appendf(nil, "%d/%d/%d/%d", t.SystemID, t.DatabaseOID, t.TableOID, counter)) ^ t.Lineage
 }
 
 // Pruning is what the prune records of `gapless setup` say.

@@ -37,7 +37,7 @@ func LostToPruning(check, why string) *RefusalError {
 func (t *Tail) judgeGeneration(c cursor.Cursor) *RefusalError {
 	switch epoch := c.Generation - t.generation; {
 	case epoch > math.MaxUint32 || uint32(epoch) < t.epoch():
-		return otherHistory("generation", "it is from another table or cluster, or from before a row was written or deleted in a way that the feed cannot follow")
+		return otherHistory("generation", "it is from another table or cluster, or from before a change that the feed cannot follow, such as a new column in a tracked table")
 	case !t.knowsSequence(c):
 		return otherHistory("sequence", "the table's sequence was restarted, altered or replaced, and nothing shows that no id was used twice")
 	}

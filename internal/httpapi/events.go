@@ -13,7 +13,7 @@ func (s *server) events(w http.ResponseWriter, r *http.Request, f *reader.Feed) 
 	if err != nil {
 		return err
 	}
-	sub, err := newSubscription(req)
+	sub, err := newSubscription(r, req)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,14 @@ func rows(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
 	case len(ids.Ranges()) > api.MaxLimit:
 		return badRequest("ids has %d ranges, over the limit of %d; ask for fewer at a time", len(ids.Ranges()), api.MaxLimit)
 	}
-	parcel, found, err := f.Rows(r.Context(), ids)
+	wanted, err := filterFor(r, nil, nil)
+	switch {
+	case err != nil:
+		return err
+	case wanted != nil && ids.Count() > api.MaxLimit: // the usual limit would count other scopes' rows
+		return badRequest("a token with scopes may ask for %d ids at a time; ask for fewer", api.MaxLimit)
+	}
+	parcel, found, err := f.Rows(r.Context(), ids, wanted)
 	if err == nil {
 		rowsBody(parcel, found).send(r.Context(), w, f)
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +15,8 @@ import (
 	"github.com/gapless-feed/gapless/internal/confirm"
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/filter"
+	"github.com/gapless-feed/gapless/internal/rights"
 	"github.com/gapless-feed/gapless/internal/subscribe"
 )
 
@@ -51,12 +54,22 @@ func decodeBody[T any](w http.ResponseWriter, r *http.Request, into *T) error {
 	return nil
 }
 
+// repeatable are the query parameters that may be given more than once.
+var repeatable = []string{"table", "scope"}
+
 // parameters maps each query parameter of a route to what takes its value.
 type parameters map[string]func(string) error
 
 func into[T ~string](target *T) func(string) error {
 	return func(value string) error {
 		*target = T(value)
+		return nil
+	}
+}
+
+func appendTo(target *[]string) func(string) error {
+	return func(value string) error {
+		*target = append(*target, value)
 		return nil
 	}
 }
@@ -72,12 +85,14 @@ func (p parameters) read(r *http.Request) error {
 		take, known := p[name]
 		switch {
 		case strings.HasPrefix(name, "_"):
+			continue
 		case !known:
 			return badRequest("this route has no parameter %.40q; /openapi.yaml lists them", name)
-		case len(values) > 1:
+		case len(values) > 1 && !slices.Contains(repeatable, name):
 			return badRequest("parameter %s is given %d times; give it once", name, len(values))
-		default:
-			if err := take(values[0]); err != nil {
+		}
+		for _, value := range values {
+			if err := take(value); err != nil {
 				return badRequest("%s: %v", name, err)
 			}
 		}
@@ -94,6 +109,8 @@ func readEventsRequest(w http.ResponseWriter, r *http.Request) (api.EventsReques
 		"subscriber": into(&req.Subscriber),
 		"instance":   into(&req.Instance),
 		"ack":        into(&req.Ack),
+		"table":      appendTo(&req.Tables),
+		"scope":      appendTo(&req.Scopes),
 		"wait":       func(value string) error { return req.Wait.UnmarshalText([]byte(value)) },
 		"limit": func(value string) (err error) {
 			if req.Limit, err = strconv.Atoi(value); err != nil {
@@ -117,12 +134,15 @@ func readEventsRequest(w http.ResponseWriter, r *http.Request) (api.EventsReques
 	return req, err
 }
 
-func newSubscription(req api.EventsRequest) (sub subscribe.Request, err error) {
+func newSubscription(r *http.Request, req api.EventsRequest) (sub subscribe.Request, err error) {
 	sub = subscribe.Request{
 		Request: feed.Request{Limit: req.Limit, Order: req.Order}, Wait: time.Duration(req.Wait), Pack: req.Pack,
 		Member: confirm.Member{Name: req.Subscriber, Instance: req.Instance},
 	}
 	if err := checkEventsRequest(req); err != nil {
+		return sub, err
+	}
+	if sub.Filter, err = filterFor(r, req.Tables, req.Scopes); err != nil {
 		return sub, err
 	}
 	switch req.Cursor {
@@ -134,6 +154,10 @@ func newSubscription(req api.EventsRequest) (sub subscribe.Request, err error) {
 		if sub.Cursor, err = parseCursor(req.Cursor); err != nil {
 			return sub, err
 		}
+		if !sub.Filter.Within(sub.Cursor.Filter) {
+			return sub, api.Errorf(api.CodeBadCursor, "the cursor has passed over events that this request asks for; "+
+				"send the tables and scopes that it was made under, or some of them, or start again from a snapshot")
+		}
 	}
 	if req.Ack != "" {
 		ack, err := parseCursor(req.Ack)
@@ -141,6 +165,19 @@ func newSubscription(req api.EventsRequest) (sub subscribe.Request, err error) {
 		return sub, err
 	}
 	return sub, nil
+}
+
+// filterFor holds a request to its token's scopes, which are also what it gets if it names none.
+func filterFor(r *http.Request, tables, scopes []string) (*filter.Filter, error) {
+	scopes, err := rights.From(r.Context()).Scopes(scopes)
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := filter.New(tables, scopes)
+	if err != nil {
+		return nil, badRequest("%v", err)
+	}
+	return wanted, nil
 }
 
 func checkEventsRequest(req api.EventsRequest) error {

@@ -15,11 +15,16 @@ import (
 )
 
 func snapshot(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
-	if err := (parameters{}).read(r); err != nil {
+	var tables, scopes []string
+	if err := (parameters{"table": appendTo(&tables), "scope": appendTo(&scopes)}).read(r); err != nil {
+		return err
+	}
+	wanted, err := filterFor(r, tables, scopes)
+	if err != nil {
 		return err
 	}
 	lines := snapshotLines{w: w, feed: f}
-	c, err := f.Snapshot(r.Context(), &lines)
+	c, err := f.Snapshot(r.Context(), wanted, &lines)
 	if lines.out == nil {
 		return err
 	}
@@ -116,13 +121,17 @@ func (l *snapshotLines) Row(table string, row store.StateRow) error {
 	defer l.mu.Unlock()
 	l.rows++
 	if row.Fault != feed.NoFault {
-		_, err := fmt.Fprintf(l.out, "%s\n", mustJSON(api.SnapshotLine{Table: table, ID: row.ID, Row: row.JSON, Error: row.Fault.String()}))
+		_, err := fmt.Fprintf(l.out, "%s\n", mustJSON(api.SnapshotLine{Table: table, Key: row.Key, ID: row.ID, Row: row.JSON, Error: row.Fault.String()}))
 		return err
 	}
 	if table != l.table {
-		l.table, l.prefix = table, fmt.Appendf(nil, `{"table":%s,"row":`, mustJSON(table))
+		l.table, l.prefix = table, fmt.Appendf(nil, `{"table":%s,`, mustJSON(table))
 	}
 	_, _ = l.out.Write(l.prefix)
+	if row.Key != nil {
+		_, _ = l.out.Write(append(append(append(l.out.AvailableBuffer(), `"key":`...), row.Key...), ','))
+	}
+	_, _ = l.out.WriteString(`"row":`)
 	_, _ = l.out.Write(row.JSON)
 	_, err := l.out.WriteString("}\n") // a bufio.Writer keeps its first error
 	return err

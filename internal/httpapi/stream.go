@@ -27,7 +27,7 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, f *reader.Feed) 
 	if resume := r.Header.Get("Last-Event-ID"); resume != "" {
 		req.Cursor = resume
 	}
-	sub, err := newSubscription(req)
+	sub, err := newSubscription(r, req)
 	if err != nil {
 		return err
 	}

@@ -100,11 +100,12 @@ func (v *visit) judge() error {
 	if err != nil || caller.SameRights(v.caller) {
 		return err
 	}
+	sameScopes := caller.SameScopes(v.caller)
 	v.caller = caller
-	if err := v.check(caller); err != nil || v.feed != "" {
+	if err := v.check(caller); err != nil || v.feed != "" && sameScopes {
 		return err
 	}
-	// What such a route sends depends on all of the rights that it began with.
+	// What the route sends depends on the rights that it began with.
 	return api.Errorf(api.CodeUnavailable, "the token's rights have changed; retry")
 }
 

@@ -47,6 +47,9 @@ func (f *Feed) batch(ctx context.Context, req *feed.Request, fresh bool) (_ *Ans
 	case time.Since(v.Tail.ReadAt) >= RecentRead:
 		v, err = f.reconfirm(ctx, anyRead)
 	}
+	if err == nil {
+		err = v.check(req.Filter)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -63,6 +66,9 @@ func (f *Feed) batch(ctx context.Context, req *feed.Request, fresh bool) (_ *Ans
 		if err != nil {
 			room.release()
 			return nil, err
+		}
+		if answer.Skipped { // the rows that pass share their memory with those that do not
+			feed.Detach(answer.Events)
 		}
 		room.settle(feed.SizeOf(answer.Events))
 		answer.Rows = f.newParcel(ctx, answer.Events, room, nil)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/tracker"
@@ -43,6 +44,9 @@ type Feed struct {
 	latestConfig atomic.Pointer[config.Feed]
 	// movedAt is when a row was last read or deleted.
 	movedAt atomic.Pointer[time.Time]
+
+	// sleepers are woken with the tail from before the news, unless the news is only rows.
+	sleepers filter.Sleepers[*feed.Tail]
 
 	// events counts the rows read from the tail.
 	events atomic.Int64
@@ -110,7 +114,7 @@ func (f *Feed) reconfigure(next config.Feed) bool {
 }
 
 // Keyed reports whether the feed's events have a key.
-func (f *Feed) Keyed() bool { return f.config.Key != "" }
+func (f *Feed) Keyed() bool { return f.config.Key != "" || store.IsChangeTable(f.config.Table) }
 
 // Target returns what is known of the feed's table and database.
 func (f *Feed) Target() Target { return *f.target.Load() }

@@ -173,7 +173,7 @@ func (p *Parcel) readAgain(ctx context.Context, want portion) (events []feed.Eve
 	p.room, p.yielded = f.reader.memory.newClaim(), false
 	read := func(v *view) error {
 		return f.withReading(ctx, v, cursor.Cursor{}, p.room, func(ctx context.Context, r *store.Reading) (err error) {
-			events, err = readRows(ctx, r, p.room, want.ids)
+			events, _, err = readRows(ctx, r, p.room, want.ids, nil)
 			return err
 		})
 	}

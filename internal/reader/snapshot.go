@@ -8,6 +8,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/store"
 )
 
@@ -26,10 +27,13 @@ type SnapshotWriter interface {
 	Row(table string, row store.StateRow) error
 }
 
-// Snapshot writes the feed's state tables as of one instant, and returns the
-// cursor that holds exactly the events committed by then.
-func (f *Feed) Snapshot(ctx context.Context, w SnapshotWriter) (c cursor.Cursor, err error) {
+// Snapshot writes what a filter passes of the feed's state tables as of one instant, and
+// returns the cursor that holds exactly the events committed by then.
+func (f *Feed) Snapshot(ctx context.Context, wanted *filter.Filter, w SnapshotWriter) (c cursor.Cursor, err error) {
 	v, err := f.refresh(ctx, completeRead)
+	if err == nil {
+		err = v.check(wanted)
+	}
 	if err != nil {
 		return c, err
 	}
@@ -37,22 +41,19 @@ func (f *Feed) Snapshot(ctx context.Context, w SnapshotWriter) (c cursor.Cursor,
 		queueing, cancel := context.WithTimeout(ctx, tableTimeout)
 		defer cancel()
 		return f.borrow(queueing, snapshotUse, func(conn *pgx.Conn) (err error) {
-			c, err = f.streamSnapshot(ctx, conn, v, w)
+			c, err = f.streamSnapshot(ctx, conn, v, wanted, w)
 			return err
 		})
 	})
+	c.Filter = wanted
 	return c, err
 }
 
 // PoolIsShort reports whether work has been waiting for a connection that a snapshot may have.
 func (f *Feed) PoolIsShort() bool { return f.reader.pool.load().longestWait > time.Second }
 
-func (f *Feed) streamSnapshot(ctx context.Context, conn *pgx.Conn, v *view, w SnapshotWriter) (c cursor.Cursor, err error) {
-	names := f.config.Snapshot
-	if len(names) == 0 {
-		names = []string{f.config.Table}
-	}
-	tables, err := store.FindStateTables(ctx, conn, names)
+func (f *Feed) streamSnapshot(ctx context.Context, conn *pgx.Conn, v *view, wanted *filter.Filter, w SnapshotWriter) (c cursor.Cursor, err error) {
+	tables, err := v.target.Table.StateTables(ctx, conn, f.config.Source(), wanted)
 	if err != nil {
 		return c, err
 	}
@@ -95,8 +96,11 @@ func (f *Feed) takeSnapshot(ctx context.Context, conn *pgx.Conn, v *view, tables
 		if r.Close(ctx); err != nil {
 			return nil, c, err
 		}
+		tracked := v.Tail.Table.Tracked
 		if v, err = f.refresh(ctx, completeRead); err != nil {
 			return nil, cursor.Cursor{}, err
+		} else if v.Tail.Table.Tracked != tracked { // the tables were found for the earlier view
+			return nil, cursor.Cursor{}, errOutdated
 		}
 	}
 	return nil, cursor.Cursor{}, api.Errorf(api.CodeUnavailable, "the feed is too far behind the table for a snapshot just now; retry shortly")

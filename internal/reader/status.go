@@ -25,6 +25,9 @@ func (f *Feed) Status(ctx context.Context) api.FeedStatus {
 		t.Describe(&status)
 		status.OldestOpenMS = oldestOpen(t).Milliseconds()
 	}
+	if t := f.Target().Table; t != nil {
+		status.Tracked = t.TrackedStatus()
+	}
 	return status
 }
 

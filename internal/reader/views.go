@@ -53,6 +53,7 @@ func (f *Feed) publish() {
 	if changed {
 		close(old.changed)
 	}
+	f.wakeSleepers(latest, old.View)
 	if latest.Serving {
 		f.reader.queryTimeout = usualQueryTimeout
 		f.metrics.setOpen(latest.Tail)

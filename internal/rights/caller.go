@@ -55,7 +55,29 @@ func (c Caller) every(agrees func(limit) bool) bool {
 	return len(c.limits) > 0 && !slices.ContainsFunc(c.limits, func(l limit) bool { return !agrees(l) })
 }
 
-// SameRights reports whether two callers were given the same rights and feeds.
+// Scopes returns the scopes that a request reads: those that it asks for, or else all of the
+// caller's. It is empty for every scope. The error is the API's refusal.
+func (c Caller) Scopes(asked []string) ([]string, error) {
+	hidden := func(scope string) bool { return !c.every(func(l limit) bool { return l.sees(scope) }) }
+	if i := slices.IndexFunc(asked, hidden); i >= 0 {
+		return nil, api.Errorf(api.CodeForbidden, "token %q may not read scope %.100q; leave it out, or add it to scopes for %s", c.Name, asked[i], c.tokens())
+	}
+	limited := slices.IndexFunc(c.limits, func(l limit) bool { return len(l.Scopes) > 0 })
+	if len(asked) > 0 || limited < 0 {
+		return asked, nil
+	}
+	if own := slices.DeleteFunc(slices.Clone(c.limits[limited].Scopes), hidden); len(own) > 0 {
+		return own, nil
+	}
+	return nil, api.Errorf(api.CodeForbidden, "token %q may read no scope; list one in scopes for %s", c.Name, c.tokens())
+}
+
+// SameScopes reports whether two callers were given the same scopes.
+func (c Caller) SameScopes(other Caller) bool {
+	return slices.EqualFunc(c.limits, other.limits, limit.sameScopes)
+}
+
+// SameRights reports whether two callers were given the same rights, feeds and scopes.
 func (c Caller) SameRights(other Caller) bool {
 	return slices.EqualFunc(c.limits, other.limits, limit.equal)
 }
@@ -65,6 +87,9 @@ func (c Caller) Check(needed ...Right) error {
 	for _, right := range needed {
 		if !c.Can(right) {
 			return api.Errorf(api.CodeForbidden, "token %q lacks the right %s; add it to can for %s", c.Name, right, c.tokens())
+		}
+		if right == Monitor && !c.every(func(l limit) bool { return len(l.Scopes) == 0 }) {
+			return api.Errorf(api.CodeForbidden, "token %q is limited to scopes, and this route counts the events of all; use a token with no scopes", c.Name)
 		}
 	}
 	return nil
@@ -103,10 +128,10 @@ func From(ctx context.Context) Caller {
 // time that a lookup takes tells nothing of the secrets.
 type Keyring map[[sha256.Size]byte]Caller
 
-// Add gives a secret its rights on these feeds, or on all if none is listed.
-func (k Keyring) Add(name, secret string, can []Right, feeds []string) {
+// Add gives a secret its rights on these feeds and scopes, or on all if none is listed.
+func (k Keyring) Add(name, secret string, can []Right, feeds []string, scopes ...string) {
 	proof := sha256.Sum256([]byte("gapless identity\n" + secret))
-	k[sha256.Sum256([]byte(secret))] = Caller{Identity{name, hex.EncodeToString(proof[:])}, []limit{newLimit(can, feeds)}}
+	k[sha256.Sum256([]byte(secret))] = Caller{Identity{name, hex.EncodeToString(proof[:])}, []limit{newLimit(can, feeds, scopes)}}
 }
 
 // Find returns the caller that holds a secret.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/filter"
 )
 
 // Header carries the rights of a follower's caller to a full sidecar. Anyone may
@@ -45,7 +46,7 @@ func (c Caller) Narrow(header http.Header) (Caller, error) {
 	c.Identity = Identity{c.Name + "/" + behalf.Name, behalf.Proof}
 	c.limits = slices.Clone(c.limits)
 	for _, l := range behalf.Limits {
-		c.limits = append(c.limits, newLimit(l.Can, l.Feeds))
+		c.limits = append(c.limits, newLimit(l.Can, l.Feeds, l.Scopes))
 	}
 	return c, nil
 }
@@ -58,5 +59,5 @@ func parseHeader(value string) (behalf forwarded, ok bool) {
 		return behalf, false
 	}
 	return behalf, len(behalf.Limits) > 0 && len(behalf.Limits) <= maxLimits && len(behalf.Name)+len(behalf.Proof) <= maxNameBytes &&
-		!slices.ContainsFunc(behalf.Limits, func(l limit) bool { return len(l.Feeds) > MaxFeeds })
+		!slices.ContainsFunc(behalf.Limits, func(l limit) bool { return len(l.Feeds) > MaxFeeds || len(l.Scopes) > filter.MaxNames })
 }

@@ -74,7 +74,7 @@ func (s *sidecar) setAccess(cfg config.Config) {
 		access.Tokens.Add("(unnamed)", cfg.Token, []rights.Right{rights.Admin}, nil)
 	}
 	for _, token := range cfg.Tokens {
-		access.Tokens.Add(token.Name, token.Secret, token.Can, token.Feeds)
+		access.Tokens.Add(token.Name, token.Secret, token.Can, token.Feeds, token.Scopes...)
 	}
 	if host, loopback := loopbackHost(s.config.HTTP); loopback {
 		access.LoopbackHost = host

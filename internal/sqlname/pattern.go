@@ -21,15 +21,29 @@ func IsPattern(text string) bool { return hasUnquoted(text, '*') }
 // IsQualified reports whether a name says which schema it is in.
 func IsQualified(name string) bool { return hasUnquoted(name, '.') }
 
-func hasUnquoted(text string, wanted rune) bool {
-	quoted := false
-	for _, r := range text {
-		quoted = quoted != (r == '"')
-		if r == wanted && !quoted {
-			return true
+// CutLast splits a name at its last dot outside double quotes.
+func CutLast(name string) (before, last string, found bool) {
+	if i := lastUnquoted(name, '.'); i >= 0 {
+		return name[:i], name[i+1:], true
+	}
+	return "", name, false
+}
+
+// Unquote returns the name that one identifier stands for.
+func Unquote(identifier string) string {
+	return strings.Join(parseGlob(strings.TrimSpace(identifier)), "*")
+}
+
+func hasUnquoted(text string, wanted rune) bool { return lastUnquoted(text, wanted) >= 0 }
+
+func lastUnquoted(text string, wanted rune) int {
+	last, quoted := -1, false
+	for i, r := range text {
+		if quoted = quoted != (r == '"'); r == wanted && !quoted {
+			last = i
 		}
 	}
-	return false
+	return last
 }
 
 const part = `((?:"(?:[^"]|"")+"|[^".\s])+)`

@@ -71,7 +71,7 @@ func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRela
 	err = conn.QueryRow(ctx, `SELECT version, coalesce(to_jsonb(v) ->> 'revision', '1')::int FROM gapless.version v`).Scan(&version, &t.SetupRevision)
 	switch {
 	case sqlState(err) == stateNoPrivilege:
-		return refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA gapless TO %[1]s; GRANT SELECT ON ALL TABLES IN SCHEMA gapless TO %[1]s", found.role),
+		return refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA gapless TO %[1]s; GRANT SELECT ON gapless.version, gapless.feeds, gapless.pruned TO %[1]s", found.role),
 			"role %s may not read the gapless schema", found.role)
 	case err != nil:
 		return fmt.Errorf("read the version of the gapless schema: %w", err)

@@ -151,7 +151,7 @@ func (p pager) scanPage(rows pgx.Rows, limit int, other func(pgx.Rows) error) (p
 		if len(page.Events) == longPage {
 			page.Events = slices.Grow(page.Events, limit-longPage)
 		}
-		page.Events = append(page.Events, feed.Event{Mark: mark, Row: block.keep(row), Key: block.keep(key)})
+		page.Events = append(page.Events, feed.Event{Mark: mark, Row: block.keep(row), Key: block.keep(key), Stamp: stampOf(raw[6], raw[7])})
 	}
 	if err := rows.Err(); err != nil {
 		return feed.Page{}, nil, fmt.Errorf("read events: %w", err)

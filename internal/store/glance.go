@@ -26,6 +26,8 @@ type Glancer struct {
 
 	tables []*Table
 	sql    string
+	// unchangedIn is the latest snapshot in which no table was redefined.
+	unchangedIn cursor.Snapshot
 }
 
 // Glance returns a glimpse of each table. It reads their sequences and not the tables,
@@ -41,7 +43,7 @@ func (g *Glancer) Glance(ctx context.Context, conn *pgx.Conn, backend Backend, t
 		counters    [][]int64
 		sameBackend bool
 	)
-	err := conn.QueryRow(ctx, g.Name, backend.PID, backend.ServerStarted).Scan(&snapshot, &reaches, &redefined, &counters, &sameBackend)
+	err := conn.QueryRow(ctx, g.Name, backend.PID, backend.ServerStarted, string(g.unchangedIn)).Scan(&snapshot, &reaches, &redefined, &counters, &sameBackend)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("glance at the feeds: %w", err)
@@ -65,6 +67,9 @@ func (g *Glancer) Glance(ctx context.Context, conn *pgx.Conn, backend Backend, t
 	for _, n := range redefined {
 		seen[n-1].Redefined = true
 	}
+	if len(redefined) == 0 {
+		g.unchangedIn = snapshot
+	}
 	return seen, nil
 }
 
@@ -82,13 +87,17 @@ func (g *Glancer) prepare(ctx context.Context, conn *pgx.Conn, tables []*Table) 
 		}
 		g.sql = sql
 	}
-	g.tables = tables
+	g.tables, g.unchangedIn = tables, ""
 	return nil
 }
 
 func glanceSQL(tables []*Table) string {
 	reaches, definitions, counters := make([]string, len(tables)), make([]string, len(tables)), "NULL::int8[]"
+	altered := ""
 	for i, t := range tables {
+		if len(t.Tracked) > 0 {
+			altered += fmt.Sprintf(" UNION ALL SELECT %d WHERE %s <> %d", i+1, t.tracking.versionsSince("$3"), t.tracking.versions)
+		}
 		reaches[i] = fmt.Sprintf(`(SELECT max(t.%s)::int8 FROM %s t)`, t.ID, t.Name)
 		if s := t.Sequence; s.Readable {
 			reaches[i] = fmt.Sprintf(`(SELECT last_value - (NOT is_called)::int FROM %s WHERE tableoid = %d::oid)`, s.Name, s.OID)
@@ -102,6 +111,6 @@ func glanceSQL(tables []*Table) string {
 	return `SELECT pg_current_snapshot()::text, ARRAY[` + strings.Join(reaches, ", ") + `],
 		ARRAY(SELECT n FROM (VALUES ` + strings.Join(definitions, ", ") + `) f (n, name, relation, sequence, file, id, id_default)
 			WHERE to_regclass(name)::oid IS DISTINCT FROM relation OR pg_relation_filenode(sequence) IS DISTINCT FROM file
-			   OR coalesce((SELECT oid FROM pg_attrdef WHERE adrelid = relation AND adnum = id), 0) <> id_default),
-		` + counters + `, pg_backend_pid() = $1 AND pg_postmaster_start_time() = $2`
+			   OR coalesce((SELECT oid FROM pg_attrdef WHERE adrelid = relation AND adnum = id), 0) <> id_default` + altered + `),
+		` + counters + `, pg_backend_pid() = $1 AND pg_postmaster_start_time() = $2 AND $3::text IS NOT NULL`
 }

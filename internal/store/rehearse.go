@@ -79,12 +79,12 @@ func RehearseOnDemand(ctx context.Context, conn *pgx.Conn, t *Table) error {
 }
 
 // RehearseSnapshot locks and opens the tables that /snapshot streams, as it does. It reads no row.
-func RehearseSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, names []string) error {
-	return ExplainDenied(ctx, conn, rehearseSnapshot(ctx, conn, t, names))
+func RehearseSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, source Source) error {
+	return ExplainDenied(ctx, conn, rehearseSnapshot(ctx, conn, t, source))
 }
 
-func rehearseSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, names []string) error {
-	tables, err := FindStateTables(ctx, conn, names)
+func rehearseSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, source Source) error {
+	tables, err := t.StateTables(ctx, conn, source, nil)
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func rehearseSnapshot(ctx context.Context, conn *pgx.Conn, t *Table, names []str
 	}
 	defer r.Close(ctx)
 	for _, table := range tables {
-		if _, err := r.tx.Exec(ctx, "SELECT "+rowAsJSONB+" FROM "+table.quoted+" t LIMIT 0"); err != nil {
+		if _, err := r.tx.Exec(ctx, "SELECT "+rowAsJSONB+" "+table.from()+" LIMIT 0"); err != nil {
 			return fmt.Errorf("read %s for the feed's snapshot: %w", table.Name, err)
 		}
 	}

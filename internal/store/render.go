@@ -10,6 +10,8 @@ import (
 type rowShape struct {
 	// key and fingerprint are lists of columns; empty if the feed names none.
 	key, fingerprint columnList
+	// stamp is empty if the feed cannot be filtered.
+	stamp stampColumns
 	// size estimates the bytes of the row's JSON. textSize is never above them.
 	size, textSize string
 	time           string
@@ -60,6 +62,13 @@ func (c columns) shape(feed Source) (rowShape, error) {
 		keys = []string{feed.Key}
 	}
 	var err error
+	if feed.Scope != "" {
+		col, err := c.named("scope", feed.Scope)
+		if err != nil {
+			return shape, err
+		}
+		shape.stamp = stampColumns{table: "''", scope: scopeMark(col.Quoted)}
+	}
 	if shape.key, err = c.list("key", keys); err != nil {
 		return shape, err
 	}

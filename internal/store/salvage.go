@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -139,7 +141,7 @@ func (s rowShape) unlessTooLarge(expressions ...string) (guarded attempts) {
 
 func (s rowShape) rowAttempts() attempts { return s.unlessTooLarge(rowAsJSONB, rowAsJSON) }
 
-// eventParts are an event's row, key and fingerprint. Each has its own attempts, so
+// eventParts are an event's row, key, fingerprint and stamp. Each has its own attempts, so
 // that a key or a fingerprint is the same whatever the other columns hold.
 func (s rowShape) eventParts() []attempts {
 	digest := func(columns columnList) string {
@@ -153,7 +155,11 @@ func (s rowShape) eventParts() []attempts {
 	if s.fingerprint != "" {
 		fingerprint = attempts{s.fingerprint.jsonb(), digest(s.fingerprint)}
 	}
-	return []attempts{s.rowAttempts(), key, fingerprint}
+	parts := []attempts{s.rowAttempts(), key, fingerprint}
+	if s.stamp != (stampColumns{}) {
+		parts = append(parts, attempts{s.stamp.table}, attempts{s.stamp.scope})
+	}
+	return parts
 }
 
 // rowVersion is a row of statements.versions.
@@ -171,6 +177,12 @@ func (s rowShape) salvagedEvent(version rowVersion, parts []salvaged) feed.Event
 	e := feed.Event{Mark: cursor.Mark{ID: version.ID, Xmin: version.Xmin, Hash: hashOf(fingerprint)}, Key: key}
 	if e.Row, e.Fault = row.asRow(); s.key != "" && (e.Fault != feed.NoFault || key == nil) {
 		e.Key = fmt.Appendf(nil, "#%d", e.ID) // every other key is a JSON array
+	}
+	if s.stamp == (stampColumns{}) {
+		return e
+	}
+	if e.Stamp = stampOf(parts[3].Text, parts[4].Text); parts[3].Text == nil || parts[4].Text == nil {
+		e.Stamp, e.Row, e.Fault = filter.Unreadable, []byte("null"), cmp.Or(e.Fault, feed.FaultConversion)
 	}
 	return e
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -15,6 +16,8 @@ const (
 	scriptPause = 500 * time.Millisecond
 
 	stateDeadlock errorState = "40P01"
+	// stateRefused is the scripts' own. Its hint is the fix.
+	stateRefused errorState = "GL002"
 )
 
 // ErrBusy means that a script could not get its locks, and changed nothing.
@@ -27,6 +30,9 @@ func (s Script) Run(ctx context.Context, conn *pgx.Conn) error {
 		if sqlState(err) == stateNoPrivilege {
 			return fmt.Errorf("%w; connect as a superuser, or as the role that owns both the table and the schema gapless "+
 				"(to make that schema it needs CREATE on the database)", err)
+		}
+		if refused, ok := errors.AsType[*pgconn.PgError](err); ok && errorState(refused.Code) == stateRefused {
+			return &RefusalError{Problem: refused.Message, Fix: refused.Hint}
 		}
 		if !lostLockRace(err) {
 			return err

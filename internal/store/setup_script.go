@@ -39,6 +39,8 @@ type SetupTarget struct {
 	Table string
 	// ID is the id column, written as in SQL.
 	ID string
+	// Grants come last; see Table.GrantsTo.
+	Grants string
 }
 
 // SetupScript installs the gapless schema and the targets' triggers. A
@@ -48,23 +50,30 @@ func SetupScript(lockTimeout time.Duration, targets ...SetupTarget) Script {
 	for _, target := range targets {
 		fmt.Fprintf(&calls, "CALL gapless.attach(%s, (parse_ident(%s))[1], %s);\n",
 			quoteLiteral(target.Table), quoteLiteral(target.ID), lockTimeoutLiteral(lockTimeout))
+		calls.WriteString(target.Grants)
 	}
 	// These come last, since writers wait from then until the commit.
-	revise := fmt.Sprintf("SET LOCAL lock_timeout = %s;\n%s", lockTimeoutLiteral(lockTimeout), reviseSQL)
-	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, calls.String(), revise)
+	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, calls.String(), revision(lockTimeout))
+}
+
+func revision(lockTimeout time.Duration) string {
+	return fmt.Sprintf("SET LOCAL lock_timeout = %s;\n%s", lockTimeoutLiteral(lockTimeout), reviseSQL)
 }
 
 // RemoveScript undoes the setup of the tables, which are written as in SQL with
 // their schemas, and of any that was dropped. The schema goes with the last feed.
 func RemoveScript(lockTimeout time.Duration, tables ...string) Script {
+	return transactionScript(removalSettings(lockTimeout, tables...), removeSQL)
+}
+
+func removalSettings(lockTimeout time.Duration, tables ...string) string {
 	literals := make([]string, len(tables))
 	for i, table := range tables {
 		literals[i] = quoteLiteral(table)
 	}
 	// A name inside the DO block could end its dollar quotes.
-	settings := fmt.Sprintf("SET LOCAL lock_timeout = %s;\nSELECT set_config('gapless.removing', ARRAY[%s]::text[]::text, true) AS removing;\n",
+	return fmt.Sprintf("SET LOCAL lock_timeout = %s;\nSELECT set_config('gapless.removing', ARRAY[%s]::text[]::text, true) AS removing;\n",
 		lockTimeoutLiteral(lockTimeout), strings.Join(literals, ", "))
-	return transactionScript(settings, removeSQL)
 }
 
 func transactionScript(parts ...string) Script {

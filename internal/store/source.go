@@ -10,8 +10,12 @@ type Source struct {
 	Sequence string
 	// Key is the column that gives an Event its key.
 	Key string
+	// Scope is the column that filters go by.
+	Scope string
 	// Time is the column that says how old an event is.
 	Time string
 	// Fingerprint lists the columns that never change; empty for all.
 	Fingerprint []string
+	// Snapshot lists the tables that /snapshot streams; empty for the event table.
+	Snapshot []string
 }

@@ -17,10 +17,10 @@ const serverLife = `hashtextextended(extract(epoch FROM coalesce(pg_stat_get_bgw
 // ForFeed returns what the feed's core needs to know of the table.
 func (t *Table) ForFeed() feed.Table {
 	described := feed.Table{
-		Definition: feed.Definition{TableOID: t.OID, SequenceFile: t.Sequence.File, Defaults: t.DefaultsSum, SetupID: t.SetupID},
+		Definition: feed.Definition{TableOID: t.OID, SequenceFile: t.Sequence.File, Defaults: t.DefaultsSum, SetupID: t.SetupID, Tracked: t.tracking.versions},
 		SystemID:   t.Cluster.SystemID, DatabaseOID: t.Cluster.DatabaseOID, Timeline: t.Cluster.Timeline,
 		Sequence:     feed.Sequence{OID: t.Sequence.OID, Parameters: t.Sequence.Parameters, Min: t.Sequence.Min},
-		FixedColumns: t.FixedColumns, Uncounted: !t.Cluster.CountsRows,
+		FixedColumns: t.FixedColumns, Uncounted: !t.Cluster.CountsRows, Lineage: t.tracking.lineage,
 	}
 	if !t.Sequence.Readable {
 		described.Sequence.Grant = t.Sequence.Grant
@@ -80,6 +80,7 @@ func newStateColumns(t *Table) stateColumns {
 		"coalesce(" + defaults + "::int8, 0)", count, newest, setupIDOf(table), counter, issued, "pg_current_snapshot()::text",
 	}
 	c.tail = slices.Concat(c.every, []string{
+		t.tracking.versionsSince("$10"),
 		fmt.Sprintf(`(SELECT t.%[1]s::int8 FROM %[2]s t WHERE t.%[1]s >= $5::int8 ORDER BY t.%[1]s LIMIT 1)`, t.ID, t.Name),
 		fmt.Sprintf(`CASE WHEN $7 THEN (SELECT max(t.%s)::int8 FROM %s t) END`, t.ID, t.Name),
 		fmt.Sprintf(`EXISTS (SELECT FROM %s t WHERE t.%s = $6::int8)`, t.Name, t.ID),
@@ -87,6 +88,7 @@ func newStateColumns(t *Table) stateColumns {
 		"CASE WHEN $7 THEN " + deleted + " END", "CASE WHEN $7 THEN " + serverLife + " END",
 		`pg_backend_pid() = $8 AND pg_postmaster_start_time() = $9 AND current_setting('default_transaction_isolation') = 'read committed'`,
 	})
+	c.every = append(c.every, t.tracking.versionsNow())
 	return c
 }
 

@@ -54,10 +54,10 @@ func newStatements(t *Table, shape rowShape) statements {
 	reads := func(ranges, cutOff string) pageReads {
 		events := fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
 				SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END,
-				       CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s %[7]s
-			) e %[8]s`, ranges, t.ID, shape.size, rowAsJSONB, shape.key.jsonb(), shape.fingerprint.jsonb(), firstInRange, cutOff)
+				       CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s, %[7]s %[8]s
+			) e %[9]s`, ranges, t.ID, shape.size, rowAsJSONB, shape.key.jsonb(), shape.fingerprint.jsonb(), shape.stamp.list(), firstInRange, cutOff)
 		// One statement, so one snapshot. The state is the row with no id.
-		tail := fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text, %s %s
+		tail := fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, %s %s
 			UNION ALL SELECT *%s FROM (%s) events`, strings.Join(state.tail, ", "), state.from, strings.Repeat(", NULL", len(state.tail)), events)
 		return pageReads{events: events, tail: tail}
 	}

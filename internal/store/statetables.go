@@ -1,22 +1,39 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-feed/gapless/internal/feed"
+	"github.com/gapless-feed/gapless/internal/filter"
 )
 
 // StateTable is a table or view that /snapshot streams.
 type StateTable struct {
 	// Name is as the user wrote it.
 	Name   string
+	oid    uint32
 	quoted string
 	kind   relationKind
+
+	// shown are the columns to stream, quoted; nil for all. key is empty unless it is tracked.
+	shown []string
+	key   columnList
+	// where is a condition on its row t that takes args; "" for every row.
+	where string
+	args  []any
+}
+
+// from is a FROM clause that calls the rows to stream t.
+func (s StateTable) from() string {
+	return fmt.Sprintf("FROM (SELECT %s FROM %s t WHERE %s) t", cmp.Or(strings.Join(s.shown, ", "), "*"), s.quoted, cmp.Or(s.where, "true"))
 }
 
 func (s StateTable) lockable() bool {
@@ -34,9 +51,52 @@ func FindStateTables(ctx context.Context, conn *pgx.Conn, names []string) ([]Sta
 		if err := found.checkAccess(); err != nil {
 			return nil, err
 		}
-		tables[i] = StateTable{Name: name, quoted: found.name, kind: found.kind}
+		tables[i] = StateTable{Name: name, oid: found.oid, quoted: found.name, kind: found.kind}
 	}
 	return tables, nil
+}
+
+// StateTables returns what a snapshot of the feed streams under a filter that has passed
+// CheckFilter. Errors are as in FindStateTables.
+func (t *Table) StateTables(ctx context.Context, conn *pgx.Conn, source Source, wanted *filter.Filter) ([]StateTable, error) {
+	names := source.Snapshot
+	tracked := slices.DeleteFunc(slices.Clone(t.Tracked), func(one TrackedTable) bool { return one.Table == "" || !wanted.PassesTable(one.Name) })
+	if len(t.Tracked) > 0 {
+		names = make([]string, len(tracked))
+		for i, one := range tracked {
+			names[i] = one.Table
+		}
+	} else if len(names) == 0 {
+		names = []string{source.Table}
+	}
+	tables, err := FindStateTables(ctx, conn, names)
+	for i := 0; i < len(tables) && err == nil; i++ {
+		table, scope := &tables[i], source.Scope
+		if len(tracked) > 0 {
+			table.Name, table.shown, scope = tracked[i].Name, tracked[i].shown, tracked[i].Scope
+			table.key = columnList("t." + strings.Join(tracked[i].Key, ", t."))
+		}
+		if scope != "" && wanted.Scopes() != nil {
+			err = table.keepScopes(ctx, conn, scope, wanted.Scopes())
+		}
+	}
+	return tables, err
+}
+
+// keepScopes leaves a table whole if it has no such column.
+func (s *StateTable) keepScopes(ctx context.Context, conn *pgx.Conn, name string, scopes []string) error {
+	cols, err := readColumns(ctx, conn, foundRelation{oid: s.oid, name: s.quoted, kind: s.kind})
+	if err != nil {
+		return err
+	}
+	switch col, missing := cols.named("scope", name); {
+	case missing == nil:
+		s.where, scopes = inScopes(col, scopes)
+		s.args = []any{scopes}
+	case s.key != "": // it has been altered since it was inspected
+		return missing
+	}
+	return nil
 }
 
 // StateRow is one row of a state table.
@@ -44,6 +104,8 @@ type StateRow struct {
 	// JSON and Fault are as Row and Fault in an Event.
 	JSON  []byte
 	Fault feed.RowFault
+	// Key is a JSON array for a tracked table, unless it cannot be rendered.
+	Key []byte
 	// ID is set only for a row with a fault, in the feed's own table.
 	ID *int64
 }
@@ -86,6 +148,9 @@ func (r *Reading) rowAttempts(ctx context.Context, table StateTable) (attempts, 
 		return nil, err
 	}
 	cols, err := readColumns(ctx, r.tx.Conn(), found)
+	if table.shown != nil {
+		cols.all = cols.where(func(col column) bool { return slices.Contains(table.shown, col.Quoted) })
+	}
 	return cols.sizes().rowAttempts(), err
 }
 
@@ -101,17 +166,17 @@ func (t *tally) add(row []byte) { t.rows, t.hashes = t.rows+1, t.hashes+hashOf(r
 func (r *Reading) streamPlainly(ctx context.Context, table StateTable, render string, emit func(StateRow) error) (sent tally, err error) {
 	// Closing rows would read them all, so an early end cancels instead.
 	ctx, cancel := context.WithCancel(ctx)
-	rows, _ := r.tx.Query(ctx, "SELECT "+render+" FROM "+table.quoted+" t")
+	rows, _ := r.tx.Query(ctx, "SELECT "+render+", "+table.key.jsonb()+" "+table.from(), table.args...)
 	defer rows.Close()
 	defer cancel()
 	for rows.Next() {
-		row := rows.RawValues()[0]
+		row, key := rows.RawValues()[0], rows.RawValues()[1]
 		if row == nil || faultOf(row) != feed.NoFault {
 			rows.Close() // to cancel would end the transaction
 			return sent, errFaultyRow
 		}
 		sent.add(row)
-		if err := emit(StateRow{JSON: row}); err != nil {
+		if err := emit(StateRow{JSON: row, Key: key}); err != nil {
 			return sent, err
 		}
 	}
@@ -124,11 +189,14 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, render atte
 	if err := undoFailure(ctx, r.tx); err != nil {
 		return err
 	}
-	parts := []attempts{render, nil}
+	parts := []attempts{render, nil, nil}
+	if table.key != "" {
+		parts[2] = attempts{table.key.jsonb(), "json_build_array(" + string(table.key) + ")::text"}
+	}
 	if table.quoted == r.table.Name {
 		parts[1] = attempts{"t." + r.table.ID + "::text"}
 	}
-	s, err := openSalvage(ctx, r.tx, parts, "SELECT t.* FROM "+table.quoted+" t")
+	s, err := openSalvage(ctx, r.tx, parts, "SELECT t.* "+table.from(), table.args...)
 	if err != nil {
 		return err
 	}
@@ -139,7 +207,7 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, render atte
 			return err
 		}
 		for _, values := range rows {
-			row := stateRowOf(values[0], values[1])
+			row := stateRowOf(values[0], values[1], values[2])
 			if skipped.rows < sent.rows {
 				skipped.add(row.JSON)
 				continue
@@ -161,8 +229,11 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, render atte
 	return s.close(ctx)
 }
 
-func stateRowOf(content, id salvaged) (row StateRow) {
+func stateRowOf(content, id, key salvaged) (row StateRow) {
 	row.JSON, row.Fault = content.asRow()
+	if text, fault := key.asRow(); fault == feed.NoFault {
+		row.Key = text
+	}
 	if number, err := strconv.ParseInt(string(id.Text), 10, 64); err == nil && row.Fault != feed.NoFault {
 		row.ID = &number
 	}

@@ -34,6 +34,10 @@ type Table struct {
 	SetupRevision int
 	// FixedColumns says that the fingerprint covers only columns that never change.
 	FixedColumns bool
+	// Tracked lists the tables whose changes it holds; empty unless it is a change table.
+	Tracked []TrackedTable
+	// tracking is the zero value unless it is a change table.
+	tracking trackingState
 	// Warnings are what works, but could work better.
 	Warnings []string
 	Cluster  Cluster
@@ -52,14 +56,7 @@ func Inspect(ctx context.Context, conn *pgx.Conn, feed Source) (*Table, error) {
 }
 
 func inspect(ctx context.Context, conn *pgx.Conn, feed Source) (*Table, error) {
-	found, err := findRelation(ctx, conn, feed.Table)
-	if err != nil {
-		return nil, err
-	}
-	if err := found.check(ctx, conn); err != nil {
-		return nil, err
-	}
-	cols, err := readColumns(ctx, conn, found)
+	found, cols, err := findEventTable(ctx, conn, feed.Table)
 	if err != nil {
 		return nil, err
 	}
@@ -98,11 +95,29 @@ func inspect(ctx context.Context, conn *pgx.Conn, feed Source) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := t.readTracking(ctx, conn); err != nil {
+		return nil, err
+	}
+	if len(t.Tracked) > 0 {
+		shape.key, shape.stamp = changeKey, changeStamp
+	}
 	t.Time, t.sql = shape.time, newStatements(t, shape)
 	if !id.Indexed {
 		t.warn("no index starts with %s, so every read scans the table; run CREATE INDEX ON %s (%s)", t.ID, t.Name, t.ID)
 	}
 	return t, nil
+}
+
+func findEventTable(ctx context.Context, conn *pgx.Conn, name string) (foundRelation, columns, error) {
+	found, err := findRelation(ctx, conn, name)
+	if err == nil {
+		err = found.check(ctx, conn)
+	}
+	if err != nil {
+		return found, columns{}, err
+	}
+	cols, err := readColumns(ctx, conn, found)
+	return found, cols, err
 }
 
 func (t *Table) warn(format string, args ...any) {

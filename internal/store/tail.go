@@ -18,7 +18,7 @@ var errOtherBackend = errors.New("the connection now leads to another backend, o
 
 // stateTargets are where the columns of statements.state go.
 func stateTargets(s *feed.State) []any {
-	return []any{&s.TableOID, &s.SequenceFile, &s.Defaults, &s.Partitions.Count, &s.Partitions.Newest, &s.SetupID, &s.Counter, &s.Issued, &s.Snapshot}
+	return []any{&s.TableOID, &s.SequenceFile, &s.Defaults, &s.Partitions.Count, &s.Partitions.Newest, &s.SetupID, &s.Counter, &s.Issued, &s.Snapshot, &s.Tracked}
 }
 
 func pruningOf(records [][]int64) feed.Pruning {
@@ -53,7 +53,7 @@ func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, q 
 		return rows
 	}
 	scanState := func(rows pgx.Rows) error {
-		const eventColumns = 6
+		const eventColumns = 8
 		targets := append(make([]any, eventColumns), stateTargets(&tail.State)...)
 		return rows.Scan(append(targets, &tail.Lowest, &tail.Highest, &tail.TopPresent, &records, &tail.Files, &deleted, &life, &sameBackend)...)
 	}

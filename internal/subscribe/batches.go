@@ -50,7 +50,7 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 		defer timer.Stop()
 		expired = timer.C
 	}
-	for fresh := expired == nil; ; fresh = false {
+	for fresh, roused := expired == nil, false; ; fresh = false {
 		answer, err := f.Batch(ctx, &req.Request, fresh)
 		switch {
 		case err != nil:
@@ -62,26 +62,49 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 				return kept
 			})
 			return batch, nil
-		case answer.Rows == nil && answer.Condition != feed.Live:
+		case answer.Rows == nil && answer.Condition != feed.Live && !answer.Skipped:
 			return Batch{}, f.Unavailable(answer.Condition)
-		case answer.Rows != nil, !answer.More && (expired == nil || req.writersNeed(answer)):
+		// A long search for rows that pass is answered in steps, so that it is never silent.
+		case answer.Rows != nil, answer.More && answer.Skipped, !answer.More && (expired == nil || roused || req.writersNeed(answer)):
 			return Batch{Batch: &answer.Batch, Rows: answer.Rows}, nil
 		}
 		req.Start, req.Cursor = feed.AtCursor, answer.Cursor
-		// Even with no time left, "up to date" has to wait for a complete read.
-		var silence <-chan time.Time
-		if answer.More {
-			silence = time.After(reader.RecentRead)
-		}
-		select {
-		case <-answer.Changed:
-		case <-silence:
-		case <-expired:
-			expired = nil
-		case <-ctx.Done():
+		slept, timeUp := req.await(ctx, f, answer, expired)
+		if ctx.Err() != nil {
 			return Batch{}, ctx.Err()
 		}
+		if timeUp {
+			expired = nil
+		}
+		// Waits pass over the rows that a subscriber does not get only while the feed remembers them.
+		reader.Skip(&req.Request, slept)
+		roused = roused || slept != nil && req.Member.Name != ""
 	}
+}
+
+// await returns when an answer with no rows could be another. slept is as from Feed.Sleep.
+func (req *Request) await(ctx context.Context, f *reader.Feed, answer *reader.Answer, expired <-chan time.Time) (slept *feed.Tail, timeUp bool) {
+	var silence <-chan time.Time
+	var woken <-chan *feed.Tail
+	changed := answer.Changed
+	switch {
+	case answer.More: // even with no time left, "up to date" has to wait for a complete read
+		silence = time.After(reader.RecentRead)
+	case req.Filter != nil && req.Order != api.OrderID:
+		var cancel func()
+		woken, cancel = f.Sleep(answer)
+		defer cancel()
+		changed = nil
+	}
+	select {
+	case <-changed:
+	case slept = <-woken:
+	case <-silence:
+	case <-expired:
+		timeUp = true
+	case <-ctx.Done():
+	}
+	return slept, timeUp
 }
 
 // writersNeed reports whether waits cannot pass until the subscriber has acknowledged

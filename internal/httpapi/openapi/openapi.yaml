@@ -42,6 +42,8 @@ paths:
         - {name: wait, in: query, schema: {$ref: "#/components/schemas/LongPoll"}}
         - $ref: "#/components/parameters/order"
         - $ref: "#/components/parameters/pack"
+        - $ref: "#/components/parameters/table"
+        - $ref: "#/components/parameters/scope"
         - $ref: "#/components/parameters/subscriber"
         - $ref: "#/components/parameters/instance"
         - $ref: "#/components/parameters/ack"
@@ -96,6 +98,8 @@ paths:
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/order"
         - $ref: "#/components/parameters/pack"
+        - $ref: "#/components/parameters/table"
+        - $ref: "#/components/parameters/scope"
         - $ref: "#/components/parameters/subscriber"
         - $ref: "#/components/parameters/instance"
         - $ref: "#/components/parameters/ack"
@@ -152,7 +156,10 @@ paths:
     get:
       operationId: getSnapshot
       tags: [feed]
-      summary: Read the feed's state tables and a cursor from one instant
+      summary: Read the feed's state tables, or its tracked tables, and a cursor from one instant
+      parameters:
+        - $ref: "#/components/parameters/table"
+        - $ref: "#/components/parameters/scope"
       responses:
         "200":
           description: |
@@ -322,7 +329,8 @@ components:
         Needed when the sidecar has a token. A named token needs the right `read` to read a feed, `wait` for the routes
         tagged waits, both to name a `subscriber` or acknowledge, and `monitor` for the status, its page and the metrics.
         `admin` includes them all, and may act for another token's subscriber. A token that is limited to feeds gets 403
-        for any other name, and the status and the metrics show it only its own.
+        for any other name, and the status and the metrics show it only its own. A token that is limited to scopes
+        reads only their rows, and gets 403 for the status and the metrics.
     basic:
       type: http
       scheme: basic
@@ -338,6 +346,8 @@ components:
     limit: {name: limit, in: query, schema: {$ref: "#/components/schemas/Limit"}}
     order: {name: order, in: query, schema: {$ref: "#/components/schemas/Order"}}
     pack: {name: pack, in: query, schema: {$ref: "#/components/schemas/Pack"}}
+    table: {name: table, in: query, description: Repeat it for more., schema: {$ref: "#/components/schemas/Tables"}}
+    scope: {name: scope, in: query, description: Repeat it for more., schema: {$ref: "#/components/schemas/Scopes"}}
     subscriber:
       name: subscriber
       in: query
@@ -362,7 +372,7 @@ components:
         application/json:
           schema: {$ref: "#/components/schemas/Batch"}
     BadRequest:
-      description: "`bad_request`: a parameter is wrong or past a limit. `bad_cursor`: the cursor is damaged."
+      description: "`bad_request`: a parameter is wrong or past a limit. `bad_cursor`: the cursor is damaged, or was made under a narrower filter."
       content: &error
         application/json:
           schema: {$ref: "#/components/schemas/ErrorBody"}
@@ -371,7 +381,7 @@ components:
       content: *error
     Forbidden:
       description: |
-        `forbidden`: the token lacks the right or the feed, or the subscriber is another token's. Or the request comes
+        `forbidden`: the token lacks the right, the feed or the scope, or the subscriber is another token's. Or the request comes
         from a web page, or is for a host name, that is not allowed.
       content: *error
     UnknownFeed:
@@ -419,6 +429,16 @@ components:
       type: boolean
       description: Deliver one event for each key, the one with the highest id.
       default: false
+    Tables:
+      type: array
+      description: Only these tracked tables, named as they were given to `gapless track`.
+      maxItems: 1000
+      items: {type: string}
+    Scopes:
+      type: array
+      description: Only the rows of these scopes, and of tables that have no scope. The default is the token's scopes, or else all.
+      maxItems: 1000
+      items: {type: string}
     Name:
       type: string
       description: A subscriber's name, of up to 255 bytes. Not `all` or `off`; no commas, control characters or outer spaces.
@@ -457,6 +477,8 @@ components:
         subscriber: {$ref: "#/components/schemas/Name"}
         instance: {$ref: "#/components/schemas/Instance"}
         ack: {$ref: "#/components/schemas/Cursor"}
+        tables: {$ref: "#/components/schemas/Tables"}
+        scopes: {$ref: "#/components/schemas/Scopes"}
     Event:
       type: object
       description: A committed row. With `pack`, `ids` lists every id that it stands for.
@@ -488,6 +510,7 @@ components:
       required: [table, row]
       properties:
         table: {type: string}
+        key: {type: array, description: "The primary key's values, if the table is tracked.", items: {}}
         row: {$ref: "#/components/schemas/Row"}
         error: {$ref: "#/components/schemas/RowError"}
         id: {type: integer, format: int64, description: "The id of a row that has an `error`, if the table is the feed's own."}
@@ -568,6 +591,17 @@ components:
         events: {type: integer, format: int64, description: Events that this sidecar has read since it started.}
         transactions: {type: array, items: {$ref: "#/components/schemas/TransactionStatus"}}
         subscribers: {type: array, items: {$ref: "#/components/schemas/SubscriberStatus"}}
+        tracked: {type: array, description: The tables of a feed that `gapless track` made., items: {$ref: "#/components/schemas/TrackedStatus"}}
+    TrackedStatus:
+      type: object
+      required: [name, table]
+      properties:
+        name: {type: string, description: What events call the table.}
+        table: {type: string, description: Its full name now. Empty if it has been dropped.}
+        key: {type: array, items: {type: string}}
+        scope: {type: string, description: Its scope column.}
+        excluded: {type: array, items: {type: string}}
+        warning: {type: string, description: "What could work better, and how."}
     TransactionStatus:
       type: object
       description: A transaction that may hold uncommitted ids. `rows` and `ids` are what the proxy saw.

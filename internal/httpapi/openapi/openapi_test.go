@@ -29,7 +29,7 @@ func TestSchemasHaveTheFieldsOfTheGoTypes(t *testing.T) {
 	for _, value := range []any{
 		api.EventsRequest{}, api.Event{}, api.Batch{}, api.Rows{}, api.AckRequest{}, api.AckResponse{},
 		api.WaitRequest{}, api.WaitResponse{}, api.Error{}, api.ErrorBody{},
-		api.Status{}, api.FeedStatus{}, api.TransactionStatus{}, api.SubscriberStatus{}, api.FollowerStatus{}, api.FollowedStatus{},
+		api.Status{}, api.FeedStatus{}, api.TrackedStatus{}, api.TransactionStatus{}, api.SubscriberStatus{}, api.FollowerStatus{}, api.FollowedStatus{},
 	} {
 		goType := reflect.TypeOf(value)
 		var all, required []string

@@ -9,6 +9,7 @@
 /** @typedef {"live" | "waiting" | "paused" | "refused" | "unavailable"} State */
 /** @typedef {{pid: Digits, application: string, proxied: boolean, rows: Digits, ids: Ranges, age_ms: Digits}} Transaction */
 /** @typedef {{name: string, instance?: string, caught_up: boolean, leased: boolean, remote: boolean, lag_ids: Digits, lag_ms: Digits}} Subscriber */
+/** @typedef {{name: string, table: string, key?: string[], scope?: string, excluded?: string[], warning?: string}} Tracked */
 /**
  * @typedef {object} Feed
  * @property {string} name
@@ -25,6 +26,7 @@
  * @property {Digits} events
  * @property {Transaction[]} transactions
  * @property {Subscriber[]} subscribers
+ * @property {Tracked[]} [tracked]
  */
 /** @typedef {{url: string, state: string, reason?: string, in_use: boolean}} Followed */
 /** @typedef {{version: string, problem?: string, sidecars: Followed[]}} Follower */
@@ -339,6 +341,24 @@ function people(feed) {
 }
 
 /**
+ * @param {Tracked} tracked
+ * @returns {Child[][]}
+ */
+function trackedCells({ name, key = [], scope, excluded = [], warning }) {
+  const state = warning ? [badge("warn", "warning"), " ", el("small", {}, named(warning))] : [badge("good", "tracked")];
+  return [[named(name)], [named(key.join(", "))], [named(scope || "–")], [named(excluded.join(", ") || "–")], state];
+}
+
+/**
+ * @param {Tracked[]} tables
+ * @returns {Element}
+ */
+function trackedTables(tables) {
+  const warnedFirst = [...tables].sort((a, b) => Number(!a.warning) - Number(!b.warning));
+  return el("div", { class: "tracked" }, el("h3", {}, "Tracked tables"), ...table(["Table", "Key", "Scope", "Excluded", "State"], warnedFirst, trackedCells));
+}
+
+/**
  * @param {Feed} feed
  * @param {Sample[]} samples
  * @param {number} slots
@@ -350,7 +370,8 @@ function card(feed, samples, slots) {
   return el("section", { class: "feed" },
     el("div", { class: "title" }, el("h2", {}, named(feed.name)), badge(TONES[feed.state], feed.state), quiet(facts)),
     ...(feed.reason ? [el("p", { class: `reason ${TONES[feed.state]}` }, feed.reason)] : []),
-    ...(wasRead ? [el("div", { class: "columns" }, figures(feed), plot(samples)), strip(feed, slots), people(feed)] : []));
+    ...(wasRead ? [el("div", { class: "columns" }, figures(feed), plot(samples)), strip(feed, slots), people(feed)] : []),
+    ...(feed.tracked ? [trackedTables(feed.tracked)] : []));
 }
 
 /**

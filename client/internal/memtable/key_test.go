@@ -1,4 +1,4 @@
-package memcache
+package memtable
 
 import (
 	"bytes"
@@ -31,8 +31,8 @@ func TestEncodedKeysSortAsKeysDoAndNoneIsAPrefix(t *testing.T) {
 			for _, b := range some {
 				want := cmp.Or(cmp.Compare(a.text, b.text), cmp.Compare(a.signed, b.signed),
 					bytes.Compare(a.pair[:], b.pair[:]), cmp.Compare(a.real, b.real), cmp.Compare(a.count, b.count))
-				if bytes.Compare(encode(a), encode(b)) != want || (a.text != b.text && bytes.HasPrefix(encode(a.text), encode(b.text))) {
-					t.Fatalf("%#v and %#v encode as %x and %x", a, b, encode(a), encode(b))
+				if bytes.Compare(Encode(a), Encode(b)) != want || (a.text != b.text && bytes.HasPrefix(Encode(a.text), Encode(b.text))) {
+					t.Fatalf("%#v and %#v encode as %x and %x", a, b, Encode(a), Encode(b))
 				}
 			}
 		}

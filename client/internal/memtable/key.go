@@ -1,24 +1,30 @@
-package memcache
+package memtable
 
 import (
 	"encoding/binary"
 	"fmt"
 	"math"
 	"reflect"
+	"time"
 )
 
 const signBit = 1 << 63
 
-// checkKeyType reports whether encode can take values of the type.
-func checkKeyType(t reflect.Type) error {
+var timeType = reflect.TypeFor[time.Time]()
+
+// Times says whether a key may hold a time.Time, which == does not compare as Encode does.
+type Times bool
+
+// CheckKey reports whether Encode can take values of the type.
+func CheckKey(t reflect.Type, times Times) error {
 	switch zero := reflect.Zero(t); {
-	case zero.CanInt(), zero.CanUint(), zero.CanFloat(), t.Kind() == reflect.String, t.Kind() == reflect.Bool:
+	case zero.CanInt(), zero.CanUint(), zero.CanFloat(), t.Kind() == reflect.String, t.Kind() == reflect.Bool, t == timeType && bool(times):
 		return nil
 	case t.Kind() == reflect.Array:
-		return checkKeyType(t.Elem())
+		return CheckKey(t.Elem(), times)
 	case t.Kind() == reflect.Struct:
 		for field := range t.Fields() {
-			if err := checkKeyType(field.Type); err != nil {
+			if err := CheckKey(field.Type, times && Times(field.IsExported())); err != nil {
 				return err
 			}
 		}
@@ -27,9 +33,18 @@ func checkKeyType(t reflect.Type) error {
 	return fmt.Errorf("a key cannot hold a %v; use strings, numbers, booleans, or arrays and structs of them (for a time, its UnixMicro)", t)
 }
 
-// encode returns bytes that sort as the keys do. None is a prefix of another,
+// Encode returns bytes that sort as the keys do. None is a prefix of another,
 // since go-memdb looks up by prefix.
-func encode[K comparable](key K) []byte { return appendKey(nil, reflect.ValueOf(key)) }
+func Encode[K comparable](key K) []byte { return appendKey(nil, reflect.ValueOf(key)) }
+
+// EncodeAll encodes each of the values.
+func EncodeAll[K comparable](values []K) [][]byte {
+	encoded := make([][]byte, len(values))
+	for i, value := range values {
+		encoded[i] = Encode(value)
+	}
+	return encoded
+}
 
 func appendKey(out []byte, v reflect.Value) []byte {
 	switch {
@@ -55,6 +70,9 @@ func appendKey(out []byte, v reflect.Value) []byte {
 		for i := range v.Len() {
 			out = appendKey(out, v.Index(i))
 		}
+	case v.Type() == timeType:
+		at, _ := reflect.TypeAssert[time.Time](v)
+		return appendKey(appendKey(out, reflect.ValueOf(at.Unix())), reflect.ValueOf(at.Nanosecond()))
 	default:
 		for _, field := range v.Fields() {
 			out = appendKey(out, field)

@@ -1,0 +1,66 @@
+-- Takes back what default privileges have given to others.
+CREATE OR REPLACE PROCEDURE gapless.make_private(rel regclass)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    role text;
+BEGIN
+    FOR role IN
+        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl) WHERE oid = rel AND grantee <> relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', rel, role);
+    END LOOP;
+END
+$$;
+
+-- Lets the owner of each tracked table log its changes, and nobody else.
+CREATE OR REPLACE PROCEDURE gapless.grant_to_owners()
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel regclass;
+    role text;
+BEGIN
+    FOREACH rel IN ARRAY '{gapless.tracking, gapless.tracked, gapless.partitions, gapless.granted, gapless.lastval_echo}'::regclass[] LOOP
+        CALL gapless.make_private(rel);
+    END LOOP;
+    FOR role IN
+        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) WHERE oid = 'gapless.log_loss'::regproc AND grantee <> proowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON FUNCTION gapless.log_loss FROM %s CASCADE', role);
+    END LOOP;
+    -- Like the catalog, these hold no row of any table. lastval() needs the right to the sequence.
+    GRANT SELECT ON gapless.tracking, gapless.tracked, gapless.partitions, gapless.lastval_echo TO PUBLIC;
+    GRANT USAGE ON TYPE gapless.event, gapless.layout, gapless.tracked TO PUBLIC;
+    GRANT EXECUTE ON FUNCTION gapless.layout_of, gapless.image, gapless.events_query, gapless.is_ours, gapless.has_key, gapless.corrected_query,
+        gapless.entry, gapless.still_fits, gapless.last_value, gapless.list_partition, gapless.log_statement,
+        gapless.wanted_triggers, gapless.tree, gapless.wrong_triggers TO PUBLIC;
+
+    FOR rel, role IN
+        SELECT DISTINCT t.feed, p.proowner::regrole::text FROM gapless.tracked t JOIN pg_proc p ON p.oid = to_regproc(format('gapless.log_%s_row', t.number))
+        WHERE pg_relation_filenode(t.feed) IS NOT NULL
+    LOOP
+        EXECUTE format('GRANT INSERT ON %1$s TO %2$s; GRANT INSERT, DELETE ON gapless.partitions TO %2$s;
+            GRANT UPDATE ON gapless.lastval_echo TO %2$s; GRANT EXECUTE ON FUNCTION gapless.log_loss TO %2$s', rel, role);
+    END LOOP;
+END
+$$;
+
+-- Lets a sidecar's role read a feed and its tables, and prune the feed.
+CREATE OR REPLACE PROCEDURE gapless.grant_to_reader(changes regclass, sidecar regrole)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lacking record;
+BEGIN
+    EXECUTE format('GRANT SELECT, DELETE ON %s TO %3$s; GRANT SELECT ON %2$s TO %3$s', changes, pg_get_serial_sequence(changes::text, 'id'), sidecar);
+    FOR lacking IN SELECT t.rel, c.relnamespace::regnamespace AS schema FROM gapless.tracked t JOIN pg_class c ON c.oid = t.rel WHERE t.feed = changes LOOP
+        IF NOT has_schema_privilege(sidecar, lacking.schema, 'USAGE') THEN
+            EXECUTE format('GRANT USAGE ON SCHEMA %s TO %s', lacking.schema, sidecar);
+        END IF;
+        IF NOT has_table_privilege(sidecar, lacking.rel, 'SELECT') THEN
+            EXECUTE format('GRANT SELECT ON %s TO %s', lacking.rel, sidecar);
+            INSERT INTO gapless.granted VALUES (lacking.rel, sidecar) ON CONFLICT DO NOTHING;
+        END IF;
+    END LOOP;
+END
+$$;

@@ -1,0 +1,126 @@
+-- The body of a table's trigger function, for its statement triggers or for its row triggers.
+CREATE OR REPLACE FUNCTION gapless.logger_body(entry gapless.tracked, per_row boolean) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    layout constant gapless.layout := gapless.layout_of(entry.rel, entry.choices);
+    old_row constant text := CASE WHEN per_row THEN 'OLD' END;
+    new_row constant text := CASE WHEN per_row THEN 'NEW' END;
+    copy constant jsonb := to_jsonb(entry) || jsonb_build_object('feed', entry.feed::oid::text, 'rel', entry.rel::oid::text);
+    partitioned constant boolean := (SELECT relkind = 'p' FROM pg_class WHERE oid = entry.rel);
+    applies text := format('TG_RELID = %L::regclass', entry.rel);
+    row_check text := '';
+    branches text;
+BEGIN
+    IF partitioned THEN
+        applies := format($sql$pg_partition_root(TG_RELID) = %L::regclass AND EXISTS (
+            SELECT FROM gapless.partitions p WHERE p.number = %s AND p.part = TG_RELID AND p.file = pg_relation_filenode(TG_RELID))$sql$, entry.rel, entry.number);
+    END IF;
+    IF per_row THEN
+        row_check := format($sql$
+            -- Every row of a statement but its first is doubted, and most are cleared by a quick look.
+            IF trusted THEN
+            ELSIF TG_OP = 'DELETE' THEN trusted := NOT EXISTS (SELECT FROM %1$s r WHERE %2$s);
+            ELSIF NEW.xmax = '0' THEN trusted := true;
+            ELSE trusted := EXISTS (SELECT FROM %1$s r WHERE %3$s AND r.ctid = NEW.ctid);
+            END IF;$sql$, entry.rel,
+            gapless.has_key(layout, ARRAY(SELECT 'OLD.' || quote_ident(name) FROM unnest(layout.keys) name)),
+            gapless.has_key(layout, ARRAY(SELECT 'NEW.' || quote_ident(name) FROM unnest(layout.keys) name)));
+    END IF;
+    SELECT string_agg(format($sql$
+            WHEN %L THEN
+                IF trusted THEN
+                    %s INTO sole;
+                END IF;
+                IF trusted AND (sole.op IS NOT NULL OR NOT FOUND) THEN
+                ELSIF doubted THEN
+                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e LIMIT 1001);
+                ELSE
+                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e LIMIT 1001);
+                END IF;$sql$, op, gapless.sole_query(layout, op, old_row, new_row), gapless.corrected_query(entry.rel, layout, own), own), '')
+    INTO branches FROM unnest('{UPDATE,INSERT,DELETE}'::text[]) op, gapless.events_query(layout, op, old_row, new_row) own;
+
+    RETURN format($body$
+#variable_conflict use_column
+DECLARE
+    this_statement constant text := statement_timestamp()::text;
+    -- Only an earlier firing for the same statement of the client's can have logged a later change.
+    doubted constant boolean := current_setting('gapless.logged_%1$s', true) IS NOT DISTINCT FROM this_statement;
+    trusted boolean := NOT doubted;
+    done boolean := false;
+    sole gapless.event;
+    events gapless.event[];
+    own_lastval bigint;
+    fallback text;
+BEGIN
+    -- Whatever can fail happens in this block. It writes nothing, so it takes no subtransaction id.
+    BEGIN
+        IF NOT gapless.still_fits(%2$L, %3$L, %4$L, %5$L) OR TG_OP = 'TRUNCATE' THEN
+        ELSIF %6$s THEN%7$s
+            CASE TG_OP%8$s
+            END CASE;
+            done := events IS NULL OR cardinality(events) <= 1000;
+            own_lastval := lastval();
+        END IF;
+    EXCEPTION
+        WHEN transaction_rollback THEN RAISE;
+        WHEN OTHERS THEN
+    END;
+
+    IF NOT done THEN
+        BEGIN
+            own_lastval := gapless.last_value();
+            fallback := gapless.log_statement(gapless.entry(%2$L), TG_RELID, TG_OP, TG_LEVEL, doubted);
+            IF fallback IS NULL THEN
+                RETURN NULL;
+            END IF;
+            EXECUTE fallback USING OLD, NEW;
+        EXCEPTION
+            WHEN transaction_rollback THEN RAISE;
+            WHEN OTHERS THEN PERFORM gapless.log_loss((gapless.entry(%2$L)).feed);
+        END;
+    ELSIF sole.op <> '' THEN
+        INSERT INTO %4$s ("table", shared, op, key, scope, data) VALUES (%9$L, %10$L, sole.op, sole.key, sole.scope, sole.data);
+    ELSIF cardinality(events) > 0 THEN
+        INSERT INTO %4$s ("table", shared, op, key, scope, data) SELECT %9$L, %10$L, e.* FROM unnest(events) e;
+    ELSE
+        RETURN NULL;
+    END IF;
+    fallback := set_config('gapless.logged_%1$s', this_statement, true);
+    IF own_lastval IS NOT NULL THEN
+        own_lastval := nextval('gapless.lastval_echo') & setval('gapless.lastval_echo', own_lastval);
+    END IF;
+    RETURN NULL;
+END
+$body$, entry.number, copy, entry.rel, entry.feed, md5(layout::text), applies, row_check, branches, entry.label, layout.scope IS NULL);
+END
+$$;
+
+-- Makes or renews one trigger function. It belongs to the table's owner, since rendering a row can
+-- run that owner's code. Its settings make every writer's events look alike, and keep its plans quick.
+CREATE OR REPLACE PROCEDURE gapless.make_logger(entry gapless.tracked, per_row boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    logger constant text := format('gapless.log_%s%s()', entry.number, CASE WHEN per_row THEN '_row' END);
+    body constant text := gapless.logger_body(entry, per_row);
+    owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = entry.rel);
+    may_create constant boolean := has_schema_privilege(owner, 'gapless', 'CREATE');
+BEGIN
+    IF EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure(logger) AND prosrc = body AND proowner = owner) THEN
+        RETURN;
+    END IF;
+    EXECUTE format($sql$CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+        SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET enable_seqscan = off
+        SET "TimeZone" = 'UTC' SET "DateStyle" = 'ISO, MDY' SET "IntervalStyle" = postgres
+        SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary = 'C' AS %L$sql$, logger, body);
+    IF NOT may_create THEN
+        EXECUTE format('GRANT CREATE ON SCHEMA gapless TO %s', owner);
+    END IF;
+    EXECUTE format('ALTER FUNCTION %s OWNER TO %s', logger, owner);
+    IF NOT may_create THEN
+        EXECUTE format('REVOKE CREATE ON SCHEMA gapless FROM %s', owner);
+    END IF;
+    -- Whoever makes a partition needs this right. The function logs nothing for any other table.
+    EXECUTE format(CASE WHEN (SELECT relkind = 'p' FROM pg_class WHERE oid = entry.rel)
+        THEN 'GRANT EXECUTE ON FUNCTION %s TO PUBLIC' ELSE 'REVOKE ALL ON FUNCTION %s FROM PUBLIC' END, logger);
+END
+$$;
