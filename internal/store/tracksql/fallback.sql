@@ -15,15 +15,39 @@ BEGIN
 END
 $$;
 
+-- The little that a table's layout depends on. It is far quicker to get, which counts since every new connection does.
+CREATE OR REPLACE FUNCTION gapless.outline(rel regclass, feed regclass) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    width integer;
+    outline text;
+BEGIN
+    SELECT relnatts, ROW(oid, feed::oid, relispartition, relhassubclass AND relkind = 'r', relpersistence, relforcerowsecurity)::text
+    INTO width, outline FROM pg_class WHERE oid = rel;
+    outline := outline || (SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = rel AND indisprimary AND indimmediate);
+    FOR number IN 1 .. width + 10 LOOP
+        IF has_column_privilege(rel, number::smallint, 'SELECT') IS NOT NULL THEN
+            outline := outline || number || (pg_identify_object_as_address('pg_class'::regclass, rel, number))::text;
+        END IF;
+    END LOOP;
+    RETURN md5(outline);
+END
+$$;
+
 -- Do the built-in queries, made for these relations and this layout, still hold? It is declared
 -- immutable so that it runs when its call is planned, which is again after any DDL on the two relations.
-CREATE OR REPLACE FUNCTION gapless.still_fits(copy jsonb, rel regclass, feed regclass, layout text) RETURNS boolean
+CREATE OR REPLACE FUNCTION gapless.still_fits(copy jsonb, rel regclass, feed regclass, outline text, layout text) RETURNS boolean
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    entry constant gapless.tracked := gapless.entry(copy);
+    entry record;
 BEGIN
-    RETURN entry.rel = rel AND entry.feed = feed AND has_table_privilege(feed, 'INSERT')
-        AND md5(gapless.layout_of(rel, entry.choices)::text) = layout;
+    IF NOT has_table_privilege(feed, 'INSERT') THEN
+        RETURN false;
+    ELSIF gapless.outline(rel, feed) = outline THEN
+        RETURN true;
+    END IF;
+    entry := gapless.entry(copy);
+    RETURN entry.rel = rel AND entry.feed = feed AND md5(gapless.layout_of(rel, entry.choices)::text) = layout;
 END
 $$;
 
@@ -92,7 +116,7 @@ BEGIN
     IF fired_on <> entry.rel THEN
         PERFORM gapless.list_partition(entry, fired_on);
     END IF;
-    events := CASE level WHEN 'ROW' THEN gapless.events_query(layout, op, '($1)', '($2)') ELSE gapless.events_query(layout, op, NULL, NULL) END;
+    events := CASE level WHEN 'ROW' THEN gapless.events_query(layout, op, '($1)', '($2)', false) ELSE gapless.events_query(layout, op, NULL, NULL, false) END;
     RETURN format('INSERT INTO %s ("table", shared, op, key, scope, data) SELECT %L, %L, e.op, e.key, e.scope, e.data FROM (%s) e',
         entry.feed, entry.label, layout.scope IS NULL, CASE WHEN doubted THEN gapless.corrected_query(entry.rel, layout, events) ELSE events END);
 END

@@ -33,7 +33,7 @@ BEGIN
     GRANT SELECT ON gapless.tracking, gapless.tracked, gapless.partitions, gapless.lastval_echo TO PUBLIC;
     GRANT USAGE ON TYPE gapless.event, gapless.layout, gapless.tracked TO PUBLIC;
     GRANT EXECUTE ON FUNCTION gapless.layout_of, gapless.image, gapless.events_query, gapless.is_ours, gapless.has_key, gapless.corrected_query,
-        gapless.entry, gapless.still_fits, gapless.last_value, gapless.list_partition, gapless.log_statement,
+        gapless.entry, gapless.outline, gapless.still_fits, gapless.last_value, gapless.list_partition, gapless.log_statement,
         gapless.wanted_triggers, gapless.tree, gapless.wrong_triggers TO PUBLIC;
 
     FOR rel, role IN

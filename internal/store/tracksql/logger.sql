@@ -32,12 +32,16 @@ BEGIN
                     %s INTO sole;
                 END IF;
                 IF trusted AND (sole.op IS NOT NULL OR NOT FOUND) THEN
+                ELSIF %s THEN
+                    large := true;
                 ELSIF doubted THEN
-                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e LIMIT 1001);
+                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e);
                 ELSE
-                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e LIMIT 1001);
-                END IF;$sql$, op, gapless.sole_query(layout, op, old_row, new_row), gapless.corrected_query(entry.rel, layout, own), own), '')
-    INTO branches FROM unnest('{UPDATE,INSERT,DELETE}'::text[]) op, gapless.events_query(layout, op, old_row, new_row) own;
+                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e);
+                END IF;$sql$, op, gapless.sole_query(layout, op, old_row, new_row),
+        CASE WHEN per_row THEN 'false' ELSE format('EXISTS (SELECT FROM gapless_%s OFFSET 1000)', CASE op WHEN 'DELETE' THEN 'old' ELSE 'new' END) END,
+        gapless.corrected_query(entry.rel, layout, own), own), '')
+    INTO branches FROM unnest('{UPDATE,INSERT,DELETE}'::text[]) op, gapless.events_query(layout, op, old_row, new_row, true) own;
 
     RETURN format($body$
 #variable_conflict use_column
@@ -46,6 +50,8 @@ DECLARE
     -- Only an earlier firing for the same statement of the client's can have logged a later change.
     doubted constant boolean := current_setting('gapless.logged_%1$s', true) IS NOT DISTINCT FROM this_statement;
     trusted boolean := NOT doubted;
+    -- A large statement's events are not gathered in memory.
+    large boolean := false;
     done boolean := false;
     sole gapless.event;
     events gapless.event[];
@@ -54,11 +60,11 @@ DECLARE
 BEGIN
     -- Whatever can fail happens in this block. It writes nothing, so it takes no subtransaction id.
     BEGIN
-        IF NOT gapless.still_fits(%2$L, %3$L, %4$L, %5$L) OR TG_OP = 'TRUNCATE' THEN
+        IF NOT gapless.still_fits(%2$L, %3$L, %4$L, %11$L, %5$L) OR TG_OP = 'TRUNCATE' THEN
         ELSIF %6$s THEN%7$s
             CASE TG_OP%8$s
             END CASE;
-            done := events IS NULL OR cardinality(events) <= 1000;
+            done := NOT large;
             own_lastval := lastval();
         END IF;
     EXCEPTION
@@ -91,7 +97,8 @@ BEGIN
     END IF;
     RETURN NULL;
 END
-$body$, entry.number, copy, entry.rel, entry.feed, md5(layout::text), applies, row_check, branches, entry.label, layout.scope IS NULL);
+$body$, entry.number, copy, entry.rel, entry.feed, md5(layout::text), applies, row_check, branches, entry.label, layout.scope IS NULL,
+    gapless.outline(entry.rel, entry.feed));
 END
 $$;
 

@@ -36,22 +36,22 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- All events of a firing, in the order of the changes. Each has the columns of gapless.event, and then k1, k2 and so on.
-CREATE OR REPLACE FUNCTION gapless.events_query(layout gapless.layout, op text, old_row text, new_row text) RETURNS text
+CREATE OR REPLACE FUNCTION gapless.events_query(layout gapless.layout, op text, old_row text, new_row text, cached boolean) RETURNS text
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE op
         WHEN 'INSERT' THEN format($q$SELECT e.* FROM (SELECT 'insert'::text, %s, to_json(n.content), %s FROM (SELECT %s) n) e (op, key, scope, data)$q$, n.event, new_keys, n.source)
         WHEN 'DELETE' THEN format($q$SELECT e.* FROM (SELECT 'delete'::text, %s, NULL::json, %s FROM (SELECT %s) o) e (op, key, scope, data)$q$, o.event, old_keys, o.source)
         -- PostgreSQL fills both transition tables in step, so their rows pair up by position.
-        -- A full join is never a nested loop, whatever number of rows it was planned for.
+        -- A cached plan has a full join, which is never a nested loop, however few rows it was made for.
         ELSE format($q$SELECT e.* FROM (
                 SELECT %1$s, o.scope, %2$s, n.scope, n.content, NOT record_image_eq(%3$s, %4$s)
-                FROM (SELECT row_number() OVER () AS place, %5$s) o FULL JOIN (SELECT row_number() OVER () AS place, %6$s) n ON o.place = n.place
+                FROM (SELECT row_number() OVER () AS place, %5$s) o %11$s JOIN (SELECT row_number() OVER () AS place, %6$s) n ON o.place = n.place
                 WHERE record_image_eq(o.content, n.content) IS NOT TRUE ORDER BY n.place OFFSET 0
             ) n (%7$s, old_scope, %8$s, scope, content, moved), LATERAL (
                 SELECT 'delete'::text, json_build_array(%9$s), n.old_scope::text COLLATE "C", NULL::json, %9$s WHERE n.moved
                 UNION ALL SELECT CASE WHEN n.moved THEN 'insert' ELSE 'update' END, %10$s, to_json(n.content), %2$s
             ) e (op, key, scope, data, %8$s)$q$, old_keys, new_keys, o.stamp, n.stamp, o.source, n.source,
-            replace(old_keys, 'o.', 'old_'), replace(new_keys, 'n.', ''), replace(old_keys, 'o.', 'n.old_'), n.event) END
+            replace(old_keys, 'o.', 'old_'), replace(new_keys, 'n.', ''), replace(old_keys, 'o.', 'n.old_'), n.event, CASE WHEN cached THEN 'FULL' END) END
     FROM gapless.image(layout, 'o', old_row, 'gapless_old') o, gapless.image(layout, 'n', new_row, 'gapless_new') n,
          array_to_string(o.keys, ', ') old_keys, array_to_string(n.keys, ', ') new_keys
 $$;
