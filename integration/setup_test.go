@@ -180,7 +180,7 @@ func TestCheckSaysWhatAFeedCarries(t *testing.T) {
 	db.Exec(t, `CREATE TABLE events (id serial, item text)`+byItem+threeWithoutIDs+
 		`CREATE TABLE parent (id serial); CREATE TABLE child () INHERITS (parent); INSERT INTO child DEFAULT VALUES`)
 	check := strings.Fields("check --feed events")
-	if report := administer(t, db.DSN(), check, 0, "only inserts", "event table").Stdout; strings.Contains(report, "deleted") {
+	if report := administer(t, db.DSN(), check, 0, "only inserts", "gapless track").Stdout; strings.Contains(report, "deleted") {
 		t.Fatalf("nothing was deleted, but:\n%s", report)
 	}
 	conn := db.Connect(t)

@@ -37,8 +37,6 @@ type Config struct {
 	// Retain and TimeZone are the defaults of every feed. Load has applied them to Feeds.
 	Retain   time.Duration
 	TimeZone string
-	// retainGiven is set only while Load reads the feeds. It tells a Retain of off from none.
-	retainGiven bool
 	// DBConnections is the most connections that the sidecar opens for itself.
 	DBConnections int
 

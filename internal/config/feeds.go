@@ -21,8 +21,23 @@ const maxFeedNameBytes = 255
 // TrackedRetain is the retention of a change table for which none is set.
 const TrackedRetain = 24 * time.Hour
 
+// feedDefaults are the settings that every feed starts from.
+type feedDefaults struct {
+	*Config
+	// retainGiven tells a Retain of off from none.
+	retainGiven bool
+}
+
+func (c *feedDefaults) retention() field {
+	plain := retention(&c.Retain)
+	return field{plain.define, func(e entry) error {
+		c.retainGiven = true
+		return plain.set(e)
+	}}
+}
+
 // readFeed reads a table's name, or a mapping that says more.
-func (c *Config) readFeed(item entry) (Feed, error) {
+func (c *feedDefaults) readFeed(item entry) (Feed, error) {
 	f := Feed{Table: trimmed(item.node), Retain: c.Retain, TimeZone: c.TimeZone}
 	if item.node.Kind != yaml.ScalarNode {
 		err := item.setFields(map[key]field{

@@ -76,7 +76,7 @@ func TestFleetSettingsRefused(t *testing.T) {
 		"each named schema.table; remove name":                                  {file: "feeds: [{table: t_*.e, name: e}]"},
 		"--tokens: write each token as {name:":                                  flag("--tokens=hunter2"),
 		"line 1: tokens: write each token as":                                   {file: "tokens: [hunter2]"},
-		"cannot limit a token to scopes":                                        token(good + ", scopes: [7]"),
+		"has an empty list of scopes":                                           token(good + ", scopes: []"),
 		"token a has an empty list of feeds; list some":                         token(good + ", feeds: []"),
 		"token a has an empty list of feeds":                                    token(good + ", feeds: "),
 		`unknown key "feed"; did you mean feeds?`:                               token(good + ", feed: a"),

@@ -22,13 +22,11 @@ func (s Scope) Load(flags *pflag.FlagSet) (Config, error) {
 		return Config{}, err
 	}
 	err = errors.Join(keepOneToken(given, keyToken, keyTokenFile), keepOneToken(given, keyFollowToken, keyFollowTokenFile))
-	_, c.retainGiven = given["retain"]
 	for _, one := range wanted {
 		if e, ok := given[one.key]; ok {
 			err = errors.Join(err, one.set(e))
 		}
 	}
-	c.retainGiven = false
 	if err == nil {
 		err = c.check(s)
 	}

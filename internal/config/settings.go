@@ -63,15 +63,16 @@ type setting struct {
 
 // settings lists every setting, bound to c's fields.
 func settings(c *Config) []setting {
+	feeds := &feedDefaults{Config: c}
 	return []setting{
 		{"upstream", Connection, "PostgreSQL, as a libpq URL or key/value `DSN`; PG* variables fill in the rest", scalar(&c.Upstream, parseDSN)},
 		{"direct", Connection, "`DSN` for the sidecar's own reads, when the upstream is a pooler", scalar(&c.Direct, parseDSN)},
 		{"password_command", Connection, "`COMMAND` that prints the password for each of the sidecar's own connections", scalar(&c.PasswordCommand, asTyped)},
 		{"db_connections", Serve, "open at most `N` connections for the sidecar itself, whatever its feeds", scalar(&c.DBConnections, parseDBConnections)},
 		// These two are read before the feeds, whose defaults they are.
-		{"retain", Serve, "prune each feed's events once they are older than this `DURATION`, such as 12h or 7d; 24h for a change table unless set", retention(&c.Retain)},
+		{"retain", Serve, "prune each feed's events once they are older than this `DURATION`, such as 12h or 7d; 24h for a change table unless set", feeds.retention()},
 		{keyTimeZone, Database, "`ZONE`, such as UTC, of time columns that are timestamps without one", scalar(&c.TimeZone, asTyped)},
-		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL, or a pattern such as 'tenant_*.events'; repeat for more", list(&c.Feeds, c.readFeed)},
+		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL, or a pattern such as 'tenant_*.events'; repeat for more", list(&c.Feeds, feeds.readFeed)},
 
 		{"follow", Serve, "serve the feeds of the full sidecars at these `URLS`, separated by commas, instead of reading the database", sidecarURLs(&c.Follow)},
 		{keyFollowToken, Serve, "bearer `TOKEN` to show to the sidecars that are followed", scalar(&c.FollowToken, parseToken)},

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -27,6 +28,18 @@ var version1Value = Cursor{
 func TestVersion1StillParses(t *testing.T) {
 	if got, err := Parse(version1); err != nil || !reflect.DeepEqual(got, version1Value) {
 		t.Errorf("got %+v, %v; today's form is %s", got, err, version1Value)
+	}
+}
+
+func TestAFilterTakesVersion2(t *testing.T) {
+	const version2 = "AgEFdXNlcnMCAAI0MgEjRWeJq83vAoGAAf7cuph2VDIRuWADkIAB0A8GEwEAAAAAAAAAAE3bBQH_DgAAAAAAAABjgNCs8w4BAQQAAAAAAAAAN94FDzczMDo3MzU6NzMxLDczM7EPAc0Ppw8BAwABAgABzwcZYzvzJg"
+	filtered := version1Value
+	filtered.Filter, _ = filter.New([]string{"users"}, []string{"42", ""})
+	if got, err := Parse(version2); err != nil || !reflect.DeepEqual(got, filtered) {
+		t.Errorf("got %+v, %v; today's form is %s", got, err, filtered)
+	}
+	if version1Value.String() != version1 {
+		t.Errorf("a cursor with no filter is now %s", version1Value)
 	}
 }
 

@@ -171,7 +171,7 @@ func (db *database) read() *modelReading {
 	r.header.State = State{Definition: db.table.Definition, Counter: db.counter, Issued: db.position(), Snapshot: db.snapshot()}
 	for _, e := range db.events {
 		if r.inserters = append(r.inserters, e.Xmin); e.deleted == never {
-			r.rows, r.header.Top = append(r.rows, Event{Mark: e.Mark}), new(e.ID)
+			r.rows, r.header.Top = append(r.rows, Event{Mark: e.Mark, Stamp: stampOf(e.ID)}), new(e.ID)
 		}
 	}
 	return r

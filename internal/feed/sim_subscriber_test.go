@@ -2,10 +2,15 @@ package feed
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/filter"
 )
+
+func stampOf(id int64) filter.Stamp { return filter.Scoped("", fmt.Sprint(id%3)) }
 
 // modelSubscriber asks for batches, and holds each answer to the promise.
 type modelSubscriber struct {
@@ -13,6 +18,8 @@ type modelSubscriber struct {
 	name  string
 	order api.Order
 	limit int
+	// filter is nil for most.
+	filter *filter.Filter
 	// start is how it loads; AtCursor stands for a snapshot.
 	start Start
 
@@ -32,6 +39,8 @@ type modelSubscriber struct {
 	view    *View
 	// upToDate is when it last asked and was told that it was.
 	upToDate moment
+	// sleptOn is the view from which it got its cursor, if that left it up to date.
+	sleptOn *View
 }
 
 // turn takes a request one stage further.
@@ -61,7 +70,7 @@ func (s *modelSubscriber) turn() {
 }
 
 func (s *modelSubscriber) request() Request {
-	req := Request{Start: AtCursor, Limit: s.limit, Order: s.order}
+	req := Request{Start: AtCursor, Limit: s.limit, Order: s.order, Filter: s.filter}
 	if s.cursor == "" {
 		req.Start = max(s.start, AtOldest)
 		return req
@@ -104,7 +113,22 @@ func (s *modelSubscriber) ask(t *Tail) {
 		s.w.seen["cursors that would be too large"]++
 		return
 	}
+	s.wantWoken(batch)
 	s.take(batch)
+}
+
+// wantWoken holds a batch to what the news would have told a subscriber who sleeps.
+func (s *modelSubscriber) wantWoken(batch Batch) {
+	if s.sleptOn != nil && s.sleptOn.Tail.Issuer == s.view.Tail.Issuer {
+		if stamps, onlyRows := s.view.News(s.sleptOn); onlyRows && !slices.ContainsFunc(slices.Collect(stamps), s.filter.Passes) {
+			if s.w.seen["views that a filter slept through"]++; len(batch.Events) > 0 {
+				s.w.fail("%s slept through ids %s", s.name, batch.IDs)
+			}
+		}
+	}
+	if s.sleptOn = nil; s.filter != nil && s.order == "" && !batch.More {
+		s.sleptOn = s.view
+	}
 }
 
 func (s *modelSubscriber) loadSnapshot(t *Tail, reading *modelReading) {
@@ -149,7 +173,7 @@ func (s *modelSubscriber) reload(refusal *RefusalError) {
 	default:
 		w.seen["needless reloads"]++
 	}
-	s.cursor = ""
+	s.cursor, s.sleptOn = "", nil
 }
 
 func (s *modelSubscriber) take(batch Batch) {
@@ -159,6 +183,9 @@ func (s *modelSubscriber) take(batch Batch) {
 			s.name, s.asked, IDsOf(batch.Events), s.sidecar.name, batch.More, c.High, c.Open, c.Clear, c.Since, c.Behind, c.EarlyBelow, c.Top.ID, c.Late.ID, c.Ahead.ID)
 	}
 	for _, e := range batch.Events {
+		if batch.Cursor.Filter != nil && !s.filter.Passes(e.Stamp) {
+			w.fail("%s got id %d, which its filter leaves out", s.name, e.ID)
+		}
 		if s.holds[e.Hash] {
 			w.fail("%s got id %d twice", s.name, e.ID)
 		}
@@ -196,7 +223,7 @@ func (s *modelSubscriber) wantAllBefore(then moment, what string) {
 // lacks reports whether the subscriber is owed an event that it has not got.
 func (s *modelSubscriber) lacks(e modelEvent) bool {
 	switch {
-	case s.holds[e.Hash], s.gone[e.Hash]:
+	case s.holds[e.Hash], s.gone[e.Hash], !s.filter.Passes(stampOf(e.ID)):
 		return false
 	case s.start == AtNow:
 		return e.committed > s.loaded

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/cursor"
+	"github.com/gapless-feed/gapless/internal/filter"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/tracker"
 )
@@ -77,8 +78,12 @@ func newWorld(seed uint64, seen map[string]int) *world {
 		w.sidecars = append(w.sidecars, s)
 	}
 	for i := range 4 {
+		var scoped *filter.Filter
+		if (seed+uint64(i))%3 == 0 {
+			scoped, _ = filter.New(nil, []string{"1"})
+		}
 		w.subscribers = append(w.subscribers, &modelSubscriber{
-			w: w, name: fmt.Sprint("subscriber ", i), start: Start(w.random.IntN(3)),
+			w: w, filter: scoped, name: fmt.Sprint("subscriber ", i), start: Start(w.random.IntN(3)),
 			order: []api.Order{"", "", api.OrderID}[w.random.IntN(3)], limit: []int{1, 2, 100}[w.random.IntN(3)],
 		})
 	}

@@ -84,7 +84,7 @@ func TestAHeaderThatIsNotUnderstoodIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, values := range [][]string{
-		{""}, {"admin"}, {"2" + good[1:]}, {good, good}, {"1." + encode(`{}`)}, {"1." + encode(`{"limits":[{"can":["read"],"scopes":["7"]}]}`)},
+		{""}, {"admin"}, {"2" + good[1:]}, {good, good}, {"1." + encode(`{}`)}, {"1." + encode(`{"limits":[{"can":["read"],"tables":["7"]}]}`)},
 	} {
 		if got, err := rights.Anyone().Narrow(http.Header{rights.Header: values}); err == nil || got.Can(rights.Read) || got.Covers("a") {
 			t.Errorf("%q gave %v, %v", values, got, err)

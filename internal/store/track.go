@@ -175,7 +175,7 @@ func (w *wish) check(ctx context.Context, conn *pgx.Conn, scope string) error {
 		SELECT problem, fix FROM (
 			SELECT $1::oid::regclass, jsonb_build_object('oid', $1::oid, 'scope', jsonb_build_object('name', $2::text),
 				'excluded', ARRAY(SELECT jsonb_build_object('name', name) FROM unnest($3::text[]) name))
-		) arguments (target, chosen), LATERAL (`+layoutSQL+`) layout (keys, equals, scope, shown, problem, fix)`, w.oid, scope, w.Excluded).Scan(&problem, &fix)
+		) arguments (target, chosen), LATERAL (`+layoutSQL+`) layout (keys, equals, scope, shown, hidden, problem, fix)`, w.oid, scope, w.Excluded).Scan(&problem, &fix)
 	switch {
 	case err != nil:
 		return fmt.Errorf("read the layout of %s: %w", w.Target, err)

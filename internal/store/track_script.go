@@ -29,8 +29,17 @@ var (
 
 // installation takes the scope as it is stored, and the reader quoted.
 func (t Tracking) installation(wishes []*wish, scope, reader string) Script {
-	layoutOf := "CREATE OR REPLACE FUNCTION gapless.layout_of(target regclass, chosen jsonb) RETURNS gapless.layout\n" +
-		"LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$\n" + layoutSQL + "$$;\n"
+	// In PL/pgSQL its plan is kept, which takes ten times as long to make as to run.
+	layoutOf := `CREATE OR REPLACE FUNCTION gapless.layout_of(target regclass, chosen jsonb) RETURNS gapless.layout
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    result gapless.layout;
+BEGIN
+` + layoutSQL + `INTO result;
+RETURN result;
+END
+$$;
+`
 	patience, list := lockTimeoutLiteral(t.LockTimeout), jsonLiteral(wishes)
 	calls := fmt.Sprintf("CALL gapless.track(%s, %s, nullif(%s, ''), %s);\nCALL gapless.grant_to_owners();\n",
 		quoteLiteral(t.changeTableName()), list, quoteLiteral(scope), patience)

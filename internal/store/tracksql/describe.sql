@@ -42,8 +42,7 @@ WITH RECURSIVE entry AS MATERIALIZED (
         'name', label, 'table', name_now, 'problem', layout.problem, 'fix', layout.fix, 'lineage', lineage, 'scope', quote_ident(layout.scope),
         'key', ARRAY(SELECT quote_ident(name) FROM unnest(layout.keys) name),
         'shown', (SELECT array_agg(quote_ident(name)) FROM unnest(layout.shown) name),
-        'excluded', ARRAY(SELECT quote_ident(attname) FROM pg_attribute
-            WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped AND attname::text <> ALL (layout.shown) ORDER BY attnum),
+        'excluded', ARRAY(SELECT quote_ident(name) FROM unnest(layout.hidden) name),
         'successor', (SELECT place FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE relname = first_name[2]::name AND nspname = first_name[1]::name AND c.oid <> rel AND relkind IN ('r', 'p')),
         'off', triggers.off, 'odd', triggers.odd,

@@ -34,20 +34,33 @@ BEGIN
 END
 $$;
 
--- Do the built-in queries, made for these relations and this layout, still hold? It is declared
--- immutable so that it runs when its call is planned, which is again after any DDL on the two relations.
-CREATE OR REPLACE FUNCTION gapless.still_fits(copy jsonb, rel regclass, feed regclass, outline text, layout text) RETURNS boolean
+-- The layouts that a table's triggers have queries for. The first lists the columns to show. If some are
+-- excluded, a second takes those out of the whole row: that is slower, but outlasts a new or dropped column.
+CREATE OR REPLACE FUNCTION gapless.variants(layout gapless.layout) RETURNS gapless.layout[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    loose gapless.layout := layout;
+BEGIN
+    loose.shown := NULL;
+    RETURN CASE WHEN layout.hidden IS NULL THEN ARRAY[layout] ELSE ARRAY[layout, loose] END;
+END
+$$;
+
+-- Which of a trigger's variants, given by their hashes, still fits its table and its change table; null if
+-- none does. It is declared immutable so that it runs when its call is planned, which is again after any DDL on the two.
+CREATE OR REPLACE FUNCTION gapless.fitting_variant(copy jsonb, rel regclass, feed regclass, outline text, hashes text[]) RETURNS integer
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     entry record;
 BEGIN
     IF NOT has_table_privilege(feed, 'INSERT') THEN
-        RETURN false;
+        RETURN NULL;
     ELSIF gapless.outline(rel, feed) = outline THEN
-        RETURN true;
+        RETURN 1;
     END IF;
     entry := gapless.entry(copy);
-    RETURN entry.rel = rel AND entry.feed = feed AND md5(gapless.layout_of(rel, entry.choices)::text) = layout;
+    RETURN (SELECT min(array_position(hashes, md5(v::text))) FROM unnest(gapless.variants(gapless.layout_of(rel, entry.choices))) v
+        WHERE entry.rel = fitting_variant.rel AND entry.feed = fitting_variant.feed);
 END
 $$;
 

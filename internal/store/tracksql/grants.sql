@@ -1,14 +1,17 @@
--- Takes back what default privileges have given to others.
-CREATE OR REPLACE PROCEDURE gapless.make_private(rel regclass)
+-- Takes back what default privileges have given to others. kind is TABLE or FUNCTION.
+CREATE OR REPLACE PROCEDURE gapless.make_private(kind text, name text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     role text;
 BEGIN
     FOR role IN
         SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-        FROM pg_class, aclexplode(relacl) WHERE oid = rel AND grantee <> relowner
+        FROM (
+            SELECT relowner, relacl FROM pg_class WHERE oid = CASE kind WHEN 'TABLE' THEN to_regclass(name) END
+            UNION ALL SELECT proowner, coalesce(proacl, acldefault('f', proowner)) FROM pg_proc WHERE oid = CASE kind WHEN 'FUNCTION' THEN to_regprocedure(name) END
+        ) object (owner, acl), aclexplode(acl) WHERE grantee <> owner
     LOOP
-        EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', rel, role);
+        EXECUTE format('REVOKE ALL ON %s %s FROM %s CASCADE', kind, name, role);
     END LOOP;
 END
 $$;
@@ -21,19 +24,14 @@ DECLARE
     role text;
 BEGIN
     FOREACH rel IN ARRAY '{gapless.tracking, gapless.tracked, gapless.partitions, gapless.granted, gapless.lastval_echo}'::regclass[] LOOP
-        CALL gapless.make_private(rel);
+        CALL gapless.make_private('TABLE', rel::text);
     END LOOP;
-    FOR role IN
-        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-        FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) WHERE oid = 'gapless.log_loss'::regproc AND grantee <> proowner
-    LOOP
-        EXECUTE format('REVOKE ALL ON FUNCTION gapless.log_loss FROM %s CASCADE', role);
-    END LOOP;
+    CALL gapless.make_private('FUNCTION', 'gapless.log_loss(regclass)');
     -- Like the catalog, these hold no row of any table. lastval() needs the right to the sequence.
     GRANT SELECT ON gapless.tracking, gapless.tracked, gapless.partitions, gapless.lastval_echo TO PUBLIC;
     GRANT USAGE ON TYPE gapless.event, gapless.layout, gapless.tracked TO PUBLIC;
     GRANT EXECUTE ON FUNCTION gapless.layout_of, gapless.image, gapless.events_query, gapless.is_ours, gapless.has_key, gapless.corrected_query,
-        gapless.entry, gapless.outline, gapless.still_fits, gapless.last_value, gapless.list_partition, gapless.log_statement,
+        gapless.entry, gapless.outline, gapless.variants, gapless.fitting_variant, gapless.last_value, gapless.list_partition, gapless.log_statement,
         gapless.wanted_triggers, gapless.tree, gapless.wrong_triggers TO PUBLIC;
 
     FOR rel, role IN

@@ -16,8 +16,8 @@ BEGIN
             data       json,
             created_at timestamptz NOT NULL DEFAULT now())$sql$, name);
         changes := format('gapless.%I', name)::regclass;
-        CALL gapless.make_private(changes);
-        CALL gapless.make_private(pg_get_serial_sequence(changes::text, 'id')::regclass);
+        CALL gapless.make_private('TABLE', changes::text);
+        CALL gapless.make_private('TABLE', pg_get_serial_sequence(changes::text, 'id'));
     ELSIF changes IS NULL OR changes NOT IN (SELECT feed FROM gapless.tracked) THEN
         RAISE USING ERRCODE = 'GL002', MESSAGE = format('gapless.%I is not a change table', name), HINT = 'give --into another name';
     END IF;
@@ -48,7 +48,7 @@ BEGIN
     scope := coalesce(layout.scope, choices -> 'scope' ->> 'name');
     RETURN jsonb_strip_nulls(jsonb_build_object('oid', target::oid,
         'scope', CASE WHEN scope IS NOT NULL THEN jsonb_build_object('name', scope, 'number', numbers -> scope) END,
-        'excluded', ARRAY(SELECT jsonb_build_object('name', key, 'number', value) FROM jsonb_each(numbers) WHERE key <> ALL (layout.shown) AND layout.shown IS NOT NULL)));
+        'excluded', ARRAY(SELECT jsonb_build_object('name', name, 'number', numbers -> name) FROM unnest(layout.hidden) name)));
 END
 $$;
 

@@ -26,6 +26,7 @@ WITH attribute AS (
 )
 SELECT key.names, key.equals, scope.name,
        CASE WHEN EXISTS (SELECT FROM attribute WHERE excluded) THEN ARRAY(SELECT name FROM attribute WHERE NOT excluded ORDER BY number) END,
+       (SELECT array_agg(name ORDER BY number) FROM attribute WHERE excluded),
        fault[1], fault[2]
 FROM pg_class c CROSS JOIN key LEFT JOIN scope ON true,
      format('%s.%I', c.relnamespace::regnamespace, c.relname) rel,

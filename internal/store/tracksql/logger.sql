@@ -3,6 +3,7 @@ CREATE OR REPLACE FUNCTION gapless.logger_body(entry gapless.tracked, per_row bo
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     layout constant gapless.layout := gapless.layout_of(entry.rel, entry.choices);
+    variants constant gapless.layout[] := gapless.variants(layout);
     old_row constant text := CASE WHEN per_row THEN 'OLD' END;
     new_row constant text := CASE WHEN per_row THEN 'NEW' END;
     copy constant jsonb := to_jsonb(entry) || jsonb_build_object('feed', entry.feed::oid::text, 'rel', entry.rel::oid::text);
@@ -38,10 +39,11 @@ BEGIN
                     events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e);
                 ELSE
                     events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e);
-                END IF;$sql$, op, gapless.sole_query(layout, op, old_row, new_row),
+                END IF;$sql$, op || n, gapless.sole_query(variants[n], op, old_row, new_row),
         CASE WHEN per_row THEN 'false' ELSE format('EXISTS (SELECT FROM gapless_%s OFFSET 1000)', CASE op WHEN 'DELETE' THEN 'old' ELSE 'new' END) END,
-        gapless.corrected_query(entry.rel, layout, own), own), '')
-    INTO branches FROM unnest('{UPDATE,INSERT,DELETE}'::text[]) op, gapless.events_query(layout, op, old_row, new_row, true) own;
+        gapless.corrected_query(entry.rel, variants[n], own), own), '')
+    INTO branches
+    FROM generate_subscripts(variants, 1) n, unnest('{UPDATE,INSERT,DELETE}'::text[]) op, gapless.events_query(variants[n], op, old_row, new_row, true) own;
 
     RETURN format($body$
 #variable_conflict use_column
@@ -53,6 +55,7 @@ DECLARE
     -- A large statement's events are not gathered in memory.
     large boolean := false;
     done boolean := false;
+    branch text;
     sole gapless.event;
     events gapless.event[];
     own_lastval bigint;
@@ -60,9 +63,10 @@ DECLARE
 BEGIN
     -- Whatever can fail happens in this block. It writes nothing, so it takes no subtransaction id.
     BEGIN
-        IF NOT gapless.still_fits(%2$L, %3$L, %4$L, %11$L, %5$L) OR TG_OP = 'TRUNCATE' THEN
+        branch := TG_OP || gapless.fitting_variant(%2$L, %3$L, %4$L, %11$L, %5$L)::text;
+        IF branch IS NULL OR TG_OP = 'TRUNCATE' THEN
         ELSIF %6$s THEN%7$s
-            CASE TG_OP%8$s
+            CASE branch%8$s
             END CASE;
             done := NOT large;
             own_lastval := lastval();
@@ -97,7 +101,7 @@ BEGIN
     END IF;
     RETURN NULL;
 END
-$body$, entry.number, copy, entry.rel, entry.feed, md5(layout::text), applies, row_check, branches, entry.label, layout.scope IS NULL,
+$body$, entry.number, copy, entry.rel, entry.feed, ARRAY(SELECT md5(v::text) FROM unnest(variants) v), applies, row_check, branches, entry.label, layout.scope IS NULL,
     gapless.outline(entry.rel, entry.feed));
 END
 $$;
@@ -126,8 +130,10 @@ BEGIN
     IF NOT may_create THEN
         EXECUTE format('REVOKE CREATE ON SCHEMA gapless FROM %s', owner);
     END IF;
+    CALL gapless.make_private('FUNCTION', logger);
     -- Whoever makes a partition needs this right. The function logs nothing for any other table.
-    EXECUTE format(CASE WHEN (SELECT relkind = 'p' FROM pg_class WHERE oid = entry.rel)
-        THEN 'GRANT EXECUTE ON FUNCTION %s TO PUBLIC' ELSE 'REVOKE ALL ON FUNCTION %s FROM PUBLIC' END, logger);
+    IF (SELECT relkind = 'p' FROM pg_class WHERE oid = entry.rel) THEN
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', logger);
+    END IF;
 END
 $$;

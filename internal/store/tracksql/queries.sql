@@ -4,21 +4,23 @@
 -- The parts of a query that deal with one image of a row, which the query calls alias. The
 -- image has the columns k1, k2 and so on, scope and content. It is of a record, or else of each row of rel.
 CREATE OR REPLACE FUNCTION gapless.image(layout gapless.layout, alias text, record text, rel text,
-    OUT source text, OUT keys text[], OUT event text, OUT stamp text)
+    OUT source text, OUT keys text[], OUT event text, OUT stamp text, OUT content text)
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     prefix constant text := coalesce(record, 'r') || '.';
     shown constant text := (SELECT string_agg(prefix || quote_ident(name), ', ') FROM unnest(layout.shown) name);
+    -- coalesce keeps r.* from being expanded into its columns.
+    whole constant text := coalesce(record, 'coalesce(r.*)');
 BEGIN
     SELECT string_agg(format('%s%I AS k%s', prefix, name, place), ', '), array_agg(format('%s.k%s', alias, place))
     INTO source, keys FROM unnest(layout.keys) WITH ORDINALITY key (name, place);
-    -- coalesce keeps r.* from being expanded into its columns.
     source := format('%s, %s AS scope, %s AS content%s', source, coalesce(prefix || quote_ident(layout.scope), 'NULL::text'),
-        coalesce('(SELECT coalesce(shown.*) FROM (SELECT ' || shown || ') shown)', record, 'coalesce(r.*)'),
+        coalesce('(SELECT coalesce(shown.*) FROM (SELECT ' || shown || ') shown)', 'to_jsonb(' || whole || ') - ' || quote_literal(layout.hidden) || '::text[]', whole),
         CASE WHEN record IS NULL THEN format(' FROM %s r', rel) END);
     event := format('json_build_array(%s), %s.scope::text COLLATE "C"', array_to_string(keys, ', '), alias);
     -- Two images with the same stamp, byte for byte, are of one key in one scope.
     stamp := format('ROW(%s, %s.scope)', array_to_string(keys, ', '), alias);
+    content := format(CASE WHEN shown IS NULL AND layout.hidden IS NOT NULL THEN 'ROW(%s.content)' ELSE '%s.content' END, alias);
 END
 $$;
 
@@ -29,8 +31,8 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE op
         WHEN 'INSERT' THEN format($q$SELECT CASE WHEN NOT %s THEN 'insert' END, %s, to_json(n.content) FROM (SELECT %s) n$q$, many, n.event, n.source)
         WHEN 'DELETE' THEN format($q$SELECT CASE WHEN NOT %s THEN 'delete' END, %s, NULL::json FROM (SELECT %s) o$q$, many, o.event, o.source)
-        ELSE format($q$SELECT CASE WHEN %s OR NOT record_image_eq(%s, %s) THEN NULL WHEN record_image_eq(o.content, n.content) THEN '' ELSE 'update' END,
-                %s, to_json(n.content) FROM (SELECT %s) o, (SELECT %s) n$q$, many, o.stamp, n.stamp, n.event, o.source, n.source) END
+        ELSE format($q$SELECT CASE WHEN %s OR NOT record_image_eq(%s, %s) THEN NULL WHEN record_image_eq(%s, %s) THEN '' ELSE 'update' END,
+                %s, to_json(n.content) FROM (SELECT %s) o, (SELECT %s) n$q$, many, o.stamp, n.stamp, o.content, n.content, n.event, o.source, n.source) END
     FROM gapless.image(layout, 'o', old_row, 'gapless_old') o, gapless.image(layout, 'n', new_row, 'gapless_new') n,
          coalesce(CASE WHEN old_row IS NULL THEN format('EXISTS (SELECT FROM gapless_%s OFFSET 1)', CASE op WHEN 'DELETE' THEN 'old' ELSE 'new' END) END, 'false') many
 $$;
@@ -46,12 +48,12 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
         ELSE format($q$SELECT e.* FROM (
                 SELECT %1$s, o.scope, %2$s, n.scope, n.content, NOT record_image_eq(%3$s, %4$s)
                 FROM (SELECT row_number() OVER () AS place, %5$s) o %11$s JOIN (SELECT row_number() OVER () AS place, %6$s) n ON o.place = n.place
-                WHERE record_image_eq(o.content, n.content) IS NOT TRUE ORDER BY n.place OFFSET 0
+                WHERE record_image_eq(%12$s, %13$s) IS NOT TRUE ORDER BY n.place OFFSET 0
             ) n (%7$s, old_scope, %8$s, scope, content, moved), LATERAL (
                 SELECT 'delete'::text, json_build_array(%9$s), n.old_scope::text COLLATE "C", NULL::json, %9$s WHERE n.moved
                 UNION ALL SELECT CASE WHEN n.moved THEN 'insert' ELSE 'update' END, %10$s, to_json(n.content), %2$s
             ) e (op, key, scope, data, %8$s)$q$, old_keys, new_keys, o.stamp, n.stamp, o.source, n.source,
-            replace(old_keys, 'o.', 'old_'), replace(new_keys, 'n.', ''), replace(old_keys, 'o.', 'n.old_'), n.event, CASE WHEN cached THEN 'FULL' END) END
+            replace(old_keys, 'o.', 'old_'), replace(new_keys, 'n.', ''), replace(old_keys, 'o.', 'n.old_'), n.event, CASE WHEN cached THEN 'FULL' END, o.content, n.content) END
     FROM gapless.image(layout, 'o', old_row, 'gapless_old') o, gapless.image(layout, 'n', new_row, 'gapless_new') n,
          array_to_string(o.keys, ', ') old_keys, array_to_string(n.keys, ', ') new_keys
 $$;

@@ -1,6 +1,6 @@
 DO $$
 DECLARE
-    ours constant text := '^(layout_of|image|sole_query|events_query|is_ours|has_key|corrected_query|entry|outline|still_fits|last_value|log_loss|list_partition'
+    ours constant text := '^(layout_of|image|sole_query|events_query|is_ours|has_key|corrected_query|entry|outline|variants|fitting_variant|last_value|log_loss|list_partition'
         '|log_statement|logger_body|make_logger|wanted_triggers|tree|wrong_triggers|lock_tables|drop_entry|start_over|make_feed|choose|make_triggers'
         '|track|make_private|grant_to_owners|grant_to_reader)$';
     request constant jsonb := current_setting('gapless.untracking');

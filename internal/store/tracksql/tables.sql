@@ -44,8 +44,9 @@ BEGIN
         keys    text[],
         equals  text[],
         scope   text,
-        -- The columns that events show; null for all.
+        -- The columns that events show, and the others. Both are null if none is excluded.
         shown   text[],
+        hidden  text[],
         -- Why the table cannot be tracked as it is, and what to do; null if it can.
         problem text,
         fix     text
