@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"reflect"
+	"sync"
 
 	"github.com/gapless-feed/gapless/client/internal/memtable"
 )
@@ -32,16 +33,25 @@ type keyed[K comparable, V any] struct {
 	row V
 }
 
+type rowChange[K comparable, V any] struct {
+	keyed[K, V]
+	deletes bool
+}
+
+// handOverRows is how many changes are written to go-memdb while the next ones are decoded.
+const handOverRows = 4096
+
 type tableDraft[K comparable, V any] struct {
 	name                 string
 	decodeKey, decodeRow decoder
 	listeners            []func(Change[K, V])
 
 	empty, committed *tableVersion[K, V]
-	// tx is nil while nothing has changed since committed.
-	tx *memtable.Tx[keyed[K, V]]
-	// decoded is where a key and a row are put together.
-	decoded keyed[K, V]
+	// The draft is committed, then tx if that is not nil, then handedOver, which a goroutine
+	// may still be writing to tx, and then decoded.
+	tx                  *memtable.Tx[keyed[K, V]]
+	handedOver, decoded []rowChange[K, V]
+	writing             sync.WaitGroup
 
 	// announced is the version that the listeners know. Since then, only the rows with the
 	// keys in touched have changed, unless the table was cleared.
@@ -50,48 +60,72 @@ type tableDraft[K comparable, V any] struct {
 	cleared   bool
 }
 
-// begin decodes a key, and returns it encoded.
-func (d *tableDraft[K, V]) begin(key []byte) ([]byte, error) {
-	d.decoded = keyed[K, V]{}
-	if unfit := d.decodeKey(key, reflect.ValueOf(&d.decoded.key).Elem()); unfit != nil {
+// decode starts a change with its key.
+func (d *tableDraft[K, V]) decode(key []byte) (*rowChange[K, V], error) {
+	if len(d.decoded) == handOverRows {
+		changes := d.takeDecoded()
+		d.writing.Go(func() { d.write(changes) })
+	}
+	d.decoded = append(d.decoded, rowChange[K, V]{})
+	c := &d.decoded[len(d.decoded)-1]
+	if unfit := d.decodeKey(key, reflect.ValueOf(&c.key).Elem()); unfit != nil {
 		return nil, &RowError{Table: d.name, Key: string(key), Field: unfit.field, Problem: "in its key, " + unfit.problem}
 	}
-	if d.tx == nil {
+	if len(d.listeners) > 0 && !d.cleared {
+		d.touched = append(d.touched, c.key)
+	}
+	return c, nil
+}
+
+// takeDecoded returns the changes to write next, once the earlier ones are written.
+func (d *tableDraft[K, V]) takeDecoded() []rowChange[K, V] {
+	if d.writing.Wait(); d.tx == nil {
 		d.tx = d.committed.rows.Begin()
 	}
-	if len(d.listeners) > 0 && !d.cleared {
-		d.touched = append(d.touched, d.decoded.key)
+	d.decoded, d.handedOver = d.handedOver[:0], d.decoded
+	return d.handedOver
+}
+
+func (d *tableDraft[K, V]) write(changes []rowChange[K, V]) {
+	var key []byte
+	for i := range changes {
+		if key = memtable.AppendKey(key[:0], changes[i].key); changes[i].deletes {
+			d.tx.Delete(key)
+		} else {
+			d.tx.Put(key, changes[i].keyed)
+		}
 	}
-	return memtable.Encode(d.decoded.key), nil
 }
 
 func (d *tableDraft[K, V]) put(key, row []byte) error {
-	encoded, err := d.begin(key)
+	c, err := d.decode(key)
 	if err != nil {
 		return err
 	}
-	if unfit := d.decodeRow(row, reflect.ValueOf(&d.decoded.row).Elem()); unfit != nil {
+	if unfit := d.decodeRow(row, reflect.ValueOf(&c.row).Elem()); unfit != nil {
 		return &RowError{Table: d.name, Key: string(key), Field: unfit.field, Problem: unfit.problem}
 	}
-	d.tx.Put(encoded, d.decoded)
 	return nil
 }
 
 func (d *tableDraft[K, V]) delete(key []byte) error {
-	encoded, err := d.begin(key)
+	c, err := d.decode(key)
 	if err == nil {
-		d.tx.Delete(encoded)
+		c.deletes = true
 	}
 	return err
 }
 
 func (d *tableDraft[K, V]) clear() {
-	d.tx, d.touched, d.cleared = d.empty.rows.Begin(), nil, true
+	d.writing.Wait()
+	d.tx, d.decoded, d.touched, d.cleared = d.empty.rows.Begin(), nil, nil, true
 }
 
 func (d *tableDraft[K, V]) commit() version {
-	if d.tx != nil {
-		d.committed, d.tx = &tableVersion[K, V]{rows: d.tx.Commit(), indexes: d.empty.indexes}, nil
+	if d.tx != nil || len(d.decoded) > 0 {
+		d.write(d.takeDecoded())
+		d.committed = &tableVersion[K, V]{rows: d.tx.Commit(), indexes: d.empty.indexes}
+		d.tx, d.decoded, d.handedOver = nil, nil, nil
 	}
 	return d.committed
 }

@@ -116,7 +116,7 @@ func describeSetup(ctx context.Context, conn *pgx.Conn, table *store.Table) (str
 	switch lacking, err := store.MissingTriggers(ctx, conn, table); {
 	case err != nil:
 		return "", err
-	case len(lacking) > 0:
+	case len(lacking) > 0 && len(table.Tracked) == 0: // a change table needs fewer, and is refused without them
 		return "warning: triggers are missing, disabled or out of date on " + abridge(lacking) + "; run gapless setup again", nil
 	case table.SetupID != 0:
 		return "set up: pruning is recorded exactly", nil

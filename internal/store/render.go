@@ -28,6 +28,9 @@ func (l columnList) jsonb() string {
 	return "jsonb_build_array(" + string(l) + ")::text"
 }
 
+// json is as jsonb, and takes any value.
+func (l columnList) json() string { return strings.Replace(l.jsonb(), "jsonb_", "json_", 1) }
+
 // The ways to render the row t. Stored fingerprints are hashes of rowAsJSONB, so it must never change.
 const (
 	rowAsJSONB = "to_jsonb(t.*)::text"

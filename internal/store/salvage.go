@@ -44,7 +44,7 @@ func (s salvaged) asRow() ([]byte, feed.RowFault) {
 		return []byte(null), fault
 	}
 	if s.Attempt == 0 {
-		return s.Text, feed.NoFault
+		return oneLine(s.Text), feed.NoFault
 	}
 	// A json value keeps the line breaks that it was typed with.
 	var line bytes.Buffer
@@ -52,6 +52,16 @@ func (s salvaged) asRow() ([]byte, feed.RowFault) {
 		return []byte(null), feed.FaultConversion
 	}
 	return line.Bytes(), feed.NoFault
+}
+
+// oneLine is for JSON that seldom has a line break. None is ever inside a string.
+func oneLine(text []byte) []byte {
+	for _, lineBreak := range []byte("\n\r") {
+		if bytes.IndexByte(text, lineBreak) >= 0 {
+			text = bytes.ReplaceAll(text, []byte{lineBreak}, []byte(" "))
+		}
+	}
+	return text
 }
 
 // salvage renders the rows of a query one at a time, so that a failure costs only

@@ -151,6 +151,9 @@ func (r *Reading) rowAttempts(ctx context.Context, table StateTable) (attempts, 
 	if table.shown != nil {
 		cols.all = cols.where(func(col column) bool { return slices.Contains(table.shown, col.Quoted) })
 	}
+	if table.key != "" { // its rows have no fingerprints to match, and to_json takes half the time
+		return cols.sizes().unlessTooLarge(rowAsJSON), err
+	}
 	return cols.sizes().rowAttempts(), err
 }
 
@@ -162,11 +165,11 @@ type tally struct {
 
 func (t *tally) add(row []byte) { t.rows, t.hashes = t.rows+1, t.hashes+hashOf(row) }
 
-// streamPlainly emits rows until one cannot be rendered by to_jsonb.
+// streamPlainly emits rows until one cannot be rendered so.
 func (r *Reading) streamPlainly(ctx context.Context, table StateTable, render string, emit func(StateRow) error) (sent tally, err error) {
 	// Closing rows would read them all, so an early end cancels instead.
 	ctx, cancel := context.WithCancel(ctx)
-	rows, _ := r.tx.Query(ctx, "SELECT "+render+", "+table.key.jsonb()+" "+table.from(), table.args...)
+	rows, _ := r.tx.Query(ctx, "SELECT "+render+", "+table.key.json()+" "+table.from(), table.args...)
 	defer rows.Close()
 	defer cancel()
 	for rows.Next() {
@@ -175,6 +178,7 @@ func (r *Reading) streamPlainly(ctx context.Context, table StateTable, render st
 			rows.Close() // to cancel would end the transaction
 			return sent, errFaultyRow
 		}
+		row = oneLine(row)
 		sent.add(row)
 		if err := emit(StateRow{JSON: row, Key: key}); err != nil {
 			return sent, err
@@ -189,10 +193,7 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, render atte
 	if err := undoFailure(ctx, r.tx); err != nil {
 		return err
 	}
-	parts := []attempts{render, nil, nil}
-	if table.key != "" {
-		parts[2] = attempts{table.key.jsonb(), "json_build_array(" + string(table.key) + ")::text"}
-	}
+	parts := []attempts{render, nil, {table.key.json()}}
 	if table.quoted == r.table.Name {
 		parts[1] = attempts{"t." + r.table.ID + "::text"}
 	}

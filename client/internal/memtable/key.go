@@ -35,7 +35,10 @@ func CheckKey(t reflect.Type, times Times) error {
 
 // Encode returns bytes that sort as the keys do. None is a prefix of another,
 // since go-memdb looks up by prefix.
-func Encode[K comparable](key K) []byte { return appendKey(nil, reflect.ValueOf(key)) }
+func Encode[K comparable](key K) []byte { return AppendKey(nil, key) }
+
+// AppendKey is Encode, into memory that the caller has.
+func AppendKey[K comparable](out []byte, key K) []byte { return appendKey(out, reflect.ValueOf(key)) }
 
 // EncodeAll encodes each of the values.
 func EncodeAll[K comparable](values []K) [][]byte {

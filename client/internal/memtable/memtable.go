@@ -3,10 +3,12 @@
 package memtable
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-memdb"
 )
@@ -22,15 +24,22 @@ type Index[V any] func(row V) [][]byte
 // Table is one version of the rows. Its keys are from Encode.
 type Table[V any] struct {
 	db *memdb.MemDB
-	// txn reads db, or in a Tx, writes to it.
 	txn  *memdb.Txn
 	size int
+	// shortcuts are shared with the versions before and after. serial is this one's place among them.
+	shortcuts *shortcuts[V]
+	serial    uint64
 }
 
 // entry is what go-memdb stores.
 type entry[V any] struct {
 	key []byte
-	row V
+	// short holds the key if that fits, which saves an allocation and a trip to memory.
+	short [16]byte
+	// It is in the versions whose serials are from since, and below until unless that is 0.
+	since uint64
+	until atomic.Uint64
+	row   V
 }
 
 // Empty returns a table with no rows. Its indexes are known by their places in the list.
@@ -42,7 +51,7 @@ func Empty[V any](indexes []Index[V]) *Table[V] {
 	}
 	db, err := memdb.NewMemDB(&memdb.DBSchema{Tables: map[string]*memdb.TableSchema{tableName: {Name: tableName, Indexes: all}}})
 	must(err)
-	return &Table[V]{db: db, txn: db.Txn(false)}
+	return &Table[V]{db: db, txn: db.Txn(false), shortcuts: newShortcuts[V](0)}
 }
 
 // Len returns the number of rows.
@@ -50,7 +59,14 @@ func (t *Table[V]) Len() int { return t.size }
 
 // Get returns the row with the key, and whether there is one.
 func (t *Table[V]) Get(key []byte) (row V, ok bool) {
-	found, err := t.txn.First(tableName, keyIndex, key)
+	if e := t.shortcuts.find(key); e != nil && e.isIn(t.serial) {
+		return e.row, true
+	}
+	return get[V](t.txn, slices.Clone(key)) // so that the caller's key need not be on the heap
+}
+
+func get[V any](txn *memdb.Txn, key []byte) (row V, ok bool) {
+	found, err := txn.First(tableName, keyIndex, key)
 	must(err)
 	if found == nil {
 		return row, false
@@ -73,35 +89,72 @@ func (t *Table[V]) Ascend(index int, from []byte) iter.Seq[V] {
 	return scan[V](func() (memdb.ResultIterator, error) { return t.txn.LowerBound(tableName, strconv.Itoa(index), from) })
 }
 
-// Tx is a version in the making. Its Table shows the changes so far.
-type Tx[V any] struct{ Table[V] }
+// Tx is a version in the making. Only one goroutine at a time may commit those of one table.
+type Tx[V any] struct {
+	base *Table[V]
+	db   *memdb.MemDB
+	txn  *memdb.Txn
+	log  []write[V]
+}
+
+type write[V any] struct {
+	*entry[V]
+	deletes bool
+}
 
 // Begin starts a version from t. One that is never committed needs no ending.
 func (t *Table[V]) Begin() *Tx[V] {
 	db := t.db.Snapshot()
-	return &Tx[V]{Table[V]{db: db, txn: db.Txn(true), size: t.size}}
+	return &Tx[V]{base: t, db: db, txn: db.Txn(true)}
+}
+
+// Get is as a Table's, with the changes so far. It makes the next change several times slower.
+func (tx *Tx[V]) Get(key []byte) (row V, ok bool) { return get[V](tx.txn, key) }
+
+// Put adds the row, or replaces the one with its key. It does not keep the key's memory.
+func (tx *Tx[V]) Put(key []byte, row V) {
+	e := &entry[V]{row: row}
+	e.key = append(e.short[:0], key...)
+	must(tx.txn.Insert(tableName, e))
+	tx.note(write[V]{entry: e})
+}
+
+// Delete removes the row with the key, if there is one.
+func (tx *Tx[V]) Delete(key []byte) {
+	e := &entry[V]{key: slices.Clone(key)}
+	if err := tx.txn.Delete(tableName, e); !errors.Is(err, memdb.ErrNotFound) {
+		must(err)
+		tx.note(write[V]{e, true})
+	}
+}
+
+func (tx *Tx[V]) note(w write[V]) {
+	if len(tx.log) == cap(tx.log) { // append would copy a long log several times as often
+		tx.log = slices.Grow(tx.log, len(tx.log))
+	}
+	tx.log = append(tx.log, w)
 }
 
 // Commit returns the version. The Tx must not be used again.
 func (tx *Tx[V]) Commit() *Table[V] {
 	tx.txn.Commit()
-	return &Table[V]{db: tx.db, txn: tx.db.Txn(false), size: tx.size}
+	shortcuts := tx.base.shortcutsFor(len(tx.log))
+	shortcuts.apply(tx.log)
+	return &Table[V]{db: tx.db, txn: tx.db.Txn(false), size: shortcuts.count, shortcuts: shortcuts, serial: shortcuts.serial}
 }
 
-// Put adds the row, or replaces the one with its key.
-func (tx *Tx[V]) Put(key []byte, row V) {
-	if _, replaces := tx.Get(key); !replaces {
-		tx.size++
+// shortcutsFor returns shortcuts that have exactly t's entries, and room for more.
+func (t *Table[V]) shortcutsFor(more int) *shortcuts[V] {
+	if old := t.shortcuts; t.size > 0 && old.serial == t.serial && old.suits(t.size, more) {
+		return old
 	}
-	must(tx.txn.Insert(tableName, &entry[V]{key: key, row: row}))
-}
-
-// Delete removes the row with the key, if there is one.
-func (tx *Tx[V]) Delete(key []byte) {
-	if _, exists := tx.Get(key); exists {
-		tx.size--
-		must(tx.txn.Delete(tableName, &entry[V]{key: key}))
+	fresh := newShortcuts[V](t.size + more)
+	entries, err := t.txn.Get(tableName, keyIndex)
+	must(err)
+	for found := entries.Next(); found != nil; found = entries.Next() {
+		fresh.put(found.(*entry[V]))
 	}
+	return fresh
 }
 
 func scan[V any](open func() (memdb.ResultIterator, error)) iter.Seq[V] {

@@ -27,7 +27,7 @@ func ValueEnd(data []byte) int {
 			if depth--; depth <= 0 {
 				return i + 1 + depth
 			}
-		case ',', ' ':
+		case ',', ' ', '\t':
 			if depth == 0 {
 				return i
 			}
@@ -38,7 +38,7 @@ func ValueEnd(data []byte) int {
 
 // next returns the value at the start of data, past any separators, and what follows it. It is empty at the end.
 func next(data []byte) (value, rest []byte) {
-	for len(data) > 0 && (data[0] == ' ' || data[0] == ',' || data[0] == ':') {
+	for len(data) > 0 && (data[0] <= ' ' || data[0] == ',' || data[0] == ':') {
 		data = data[1:]
 	}
 	end := ValueEnd(data)

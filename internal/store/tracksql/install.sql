@@ -1,6 +1,6 @@
 -- Makes a change table, unless it exists, and sets it up as a feed.
 CREATE OR REPLACE FUNCTION gapless.make_feed(name text, patience interval) RETURNS regclass
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1min' AS $$
 DECLARE
     changes regclass := to_regclass(format('gapless.%I', name));
 BEGIN
@@ -21,7 +21,12 @@ BEGIN
     ELSIF changes IS NULL OR changes NOT IN (SELECT feed FROM gapless.tracked) THEN
         RAISE USING ERRCODE = 'GL002', MESSAGE = format('gapless.%I is not a change table', name), HINT = 'give --into another name';
     END IF;
-    CALL gapless.attach(changes, 'id', (extract(epoch FROM patience) * 1000)::integer::text);
+    IF (SELECT count(*) FROM pg_trigger WHERE tgrelid = changes AND tgname IN ('gapless_deleted', 'gapless_truncated') AND tgenabled = 'A') < 2 THEN
+        CALL gapless.attach(changes, 'id', (extract(epoch FROM patience) * 1000)::integer::text);
+        -- The tables' triggers tell the proxy themselves, which costs a write less.
+        PERFORM set_config('lock_timeout', (extract(epoch FROM patience) * 1000)::integer::text, true);
+        EXECUTE format('DROP TRIGGER gapless_inserted ON %s', changes);
+    END IF;
     RETURN changes;
 END
 $$;

@@ -96,13 +96,17 @@ BEGIN
         RETURN NULL;
     END IF;
     fallback := set_config('gapless.logged_%1$s', this_statement, true);
+    -- The proxy takes this notice out. Without it, a SELECT that writes would pass for a read.
+    IF current_setting('gapless.notices', true) = 'on' THEN
+        RAISE INFO 'gapless 1 %12$s %%', coalesce(gapless.last_value()::text, '') USING ERRCODE = 'GL001';
+    END IF;
     IF own_lastval IS NOT NULL THEN
         own_lastval := nextval('gapless.lastval_echo') & setval('gapless.lastval_echo', own_lastval);
     END IF;
     RETURN NULL;
 END
 $body$, entry.number, copy, entry.rel, entry.feed, ARRAY(SELECT md5(v::text) FROM unnest(variants) v), applies, row_check, branches, entry.label, layout.scope IS NULL,
-    gapless.outline(entry.rel, entry.feed));
+    gapless.outline(entry.rel, entry.feed), entry.feed::oid);
 END
 $$;
 
