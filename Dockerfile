@@ -5,13 +5,18 @@ ARG VERSION
 WORKDIR /src
 COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w ${VERSION:+-X main.version=$VERSION}" \
-    -o /out/ ./cmd/gapless ./examples/stockboard
+    -o /out/ ./cmd/gapless ./examples/stockboard ./examples/stockmirror
 
-# The example server of docker-compose.yml.
+# The example servers of docker-compose.yml.
 FROM scratch AS stockboard
 COPY --from=build /out/stockboard /usr/bin/stockboard
 USER 65532:65532
 ENTRYPOINT ["stockboard"]
+
+FROM scratch AS stockmirror
+COPY --from=build /out/stockmirror /usr/bin/stockmirror
+USER 65532:65532
+ENTRYPOINT ["stockmirror"]
 
 FROM scratch AS gapless
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

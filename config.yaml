@@ -1,4 +1,4 @@
-# Settings for gapless serve, check, setup and prune:
+# Settings for gapless serve, check, track, setup and prune:
 #
 #     gapless serve --config config.yaml
 #
@@ -30,15 +30,18 @@ feeds:
   #   id: id                         # default: the primary key or serial column
   #   sequence: stock_ids            # default: the one that the id owns or defaults to
   #   key: item                      # what pack=true groups by
+  #   scope: tenant_id               # what scope= filters by
   #   time: created_at               # what retain and prune --older-than read
   #   fingerprint: [id, created_at]  # columns that never change; default: all
   #   snapshot: [stock]              # what /snapshot streams; default: the table
   #   retain: 12h                    # or off; default: retain, below
   #   time_zone: UTC                 # default: time_zone, below
   # - table: tenant_*.events         # a feed for each table that matches, now or later
+  # - table: gapless.changes         # what gapless track makes
 
-# Prune every feed's events once they are this old. The zone is needed only if
-# the time column is a timestamp without one.
+# Prune every feed's events once they are this old. If this is not set, only change
+# tables are pruned, after 24h. The zone is needed only if the time column is a
+# timestamp without one.
 # retain: 7d
 # time_zone: UTC
 
@@ -77,6 +80,7 @@ lease: 10s
 #     file: /etc/gapless/cache.token
 #     can: [read, wait]
 #     feeds: [events, tenant_*.events]  # default: all
+#     scopes: [42]                      # default: all
 #   - name: dashboard
 #     file: /etc/gapless/dashboard.token
 #     can: [monitor]

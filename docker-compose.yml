@@ -1,9 +1,11 @@
 # Three servers, each with a sidecar and a cache of its own, on one PostgreSQL.
 # The third sidecar is a follower: it opens no database connection of its own.
+# A fourth server only mirrors their table, after one gapless track.
 #
 #   docker compose up
 #   curl -d '{"change": 5}' 127.0.0.1:8081/stock/tea    # write on one
 #   curl 127.0.0.1:8082/stock/tea                       # read from another's cache
+#   curl 127.0.0.1:8084/stock                           # or from the mirror
 #
 # The default password and token are for trying it out; only loopback can reach it.
 
@@ -31,7 +33,7 @@ x-sidecar: &sidecar
     GAPLESS_UPSTREAM: postgres://stock@postgres/stock?sslmode=disable
     PGPASSWORD: &password ${POSTGRES_PASSWORD:-stock}
     GAPLESS_TOKEN: &token ${GAPLESS_TOKEN:-stock}
-  volumes: ["./examples/stockboard/gapless.yaml:/etc/gapless.yaml:ro"]
+  volumes: ["./examples/stockmirror/gapless.yaml:/etc/gapless.yaml:ro"]
   healthcheck:
     <<: *often
     test: [CMD, gapless, status]
@@ -131,6 +133,27 @@ services:
       GAPLESS_URL: http://follower:8432
     ports: ["127.0.0.1:${BOARD_C_PORT:-8083}:8080"]
     depends_on: [follower]
+
+  # It runs once. Until a board has made the table, it fails and is started again.
+  track:
+    <<: *sidecar
+    command: [track, stock]
+    volumes: []
+    healthcheck: {disable: true}
+    restart: on-failure
+
+  mirror:
+    <<: *locked-down
+    build:
+      context: .
+      target: stockmirror
+      args: *build-args
+    environment:
+      GAPLESS_URL: http://sidecar-a:8432,http://sidecar-b:8432
+      GAPLESS_TOKEN: *token
+      STOCKMIRROR_LISTEN: 0.0.0.0:8080
+    ports: ["127.0.0.1:${MIRROR_PORT:-8084}:8080"]
+    depends_on: [track, sidecar-a]
 
 volumes:
   data:

@@ -117,6 +117,7 @@ func (f *follower) loadSnapshot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	snapshot.reuse = f.options.ReuseRows
 	began := time.Now()
 	err = f.handler.LoadSnapshot(ctx, snapshot.rows)
 	_ = snapshot.body.Close()

@@ -66,6 +66,8 @@ type Options struct {
 
 	// Filter, if set, chooses the events and the snapshot's rows.
 	Filter *Filter
+	// ReuseRows makes LoadSnapshot quicker. The bytes of each row are then valid only until the next is read.
+	ReuseRows bool
 }
 
 // Filter chooses some of a feed. An empty list leaves nothing out. A cursor that was made

@@ -31,6 +31,7 @@ type snapshot struct {
 	from  endpoint
 	body  io.Closer
 	lines *bufio.Reader
+	reuse bool
 	count int64
 	// table is the latest row's, which the next one most likely shares.
 	table string
@@ -68,7 +69,7 @@ func (s *snapshot) rows(yield func(Row, error) bool) {
 
 // next reads a row, or the closing line, which sets the cursor.
 func (s *snapshot) next() (Row, error) {
-	text, err := s.lines.ReadBytes('\n')
+	text, err := s.line()
 	text = bytes.TrimSpace(text)
 	switch {
 	case len(text) == 0 && errors.Is(err, io.EOF):
@@ -81,6 +82,19 @@ func (s *snapshot) next() (Row, error) {
 		return row, nil
 	}
 	return s.decode(text)
+}
+
+func (s *snapshot) line() ([]byte, error) {
+	text, err := s.lines.ReadSlice('\n')
+	switch {
+	case errors.Is(err, bufio.ErrBufferFull):
+		start := bytes.Clone(text)
+		rest, err := s.lines.ReadBytes('\n')
+		return append(start, rest...), err
+	case s.reuse:
+		return text, err
+	}
+	return bytes.Clone(text), err
 }
 
 // plainRow reads a line that has a row and no error, which nearly all do.

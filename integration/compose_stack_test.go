@@ -95,6 +95,10 @@ func composeUp(t *testing.T) *composeStack {
 	s := newComposeStack(t, images.postgres, images.golang)
 	s.compose(t, "up", "--build", "--detach")
 	s.awaitHealthy(t, composeServices...)
+	rig.Eventually(t, "the mirror to serve", func() bool {
+		_, err := s.call(t.Context(), "MIRROR", "/stock", "")
+		return err == nil
+	})
 	return s
 }
 
@@ -109,7 +113,7 @@ func newComposeStack(t *testing.T, postgres, golang string) *composeStack {
 		"POSTGRES_IMAGE=" + postgres, "GO_IMAGE=" + golang, "COMPOSE_HTTP_TIMEOUT=300",
 		"POSTGRES_PASSWORD=" + composeSecret, "GAPLESS_TOKEN=" + composeSecret,
 	}
-	for _, name := range []string{"POSTGRES", "PROXY_A", "PROXY_B", "PROXY_C", "HTTP_A", "HTTP_B", "HTTP_C", "BOARD_A", "BOARD_B", "BOARD_C"} {
+	for _, name := range []string{"POSTGRES", "PROXY_A", "PROXY_B", "PROXY_C", "HTTP_A", "HTTP_B", "HTTP_C", "BOARD_A", "BOARD_B", "BOARD_C", "MIRROR"} {
 		port, err := pgtest.FreePort()
 		pgtest.Must(t, err)
 		s.addrs[name] = fmt.Sprint("127.0.0.1:", port)

@@ -58,7 +58,7 @@ func TestCompose(t *testing.T) {
 }
 
 func (s *composeStack) checkExposure(t *testing.T) {
-	for _, service := range composeServices {
+	for _, service := range append([]string{"mirror"}, composeServices...) {
 		published := strings.Fields(s.inspect(t, service, "{{range .HostConfig.PortBindings}}{{range .}}[{{.HostIp}}] {{end}}{{end}}"))
 		if len(published) == 0 || strings.ReplaceAll(strings.Join(published, ""), "[127.0.0.1]", "") != "" {
 			t.Errorf("%s publishes on %v", service, published)
@@ -81,7 +81,7 @@ func (s *composeStack) checkReadYourWrites(t *testing.T) {
 	for round := int64(1); round <= 100; round++ {
 		writer := composeBoards[int(round)%len(composeBoards)]
 		pgtest.Must(t, s.change(t.Context(), writer, "counter", 1))
-		for _, reader := range composeBoards {
+		for _, reader := range composeCaches {
 			totals, err := s.numbers(t.Context(), reader, "/stock")
 			if err != nil || totals["counter"] != round {
 				t.Fatalf("after write %d on %s, %s has %v (%v)", round, writer, reader, totals, err)
@@ -124,12 +124,14 @@ func (s *composeStack) underLoad(fault func(*testing.T, *composeLoad)) func(*tes
 func (s *composeStack) checkCaches(t *testing.T) {
 	t.Helper()
 	conn := s.connect(t)
-	for _, board := range composeBoards {
+	for _, board := range composeCaches {
 		// The database is read each time, since a write whose caller gave up may land late.
 		rig.Eventually(t, board+" to equal the database", func() bool {
 			cached, err := s.numbers(t.Context(), board, "/stock")
 			return err == nil && maps.Equal(cached, pgtest.Value[map[string]int64](t, conn, "SELECT json_object_agg(item, total) FROM stock"))
 		})
+	}
+	for _, board := range composeBoards {
 		// A reload would make them equal even if the feed had lost events.
 		if health, err := s.numbers(t.Context(), board, "/healthz"); err != nil || health["reloads"] != 0 {
 			t.Errorf("%s: health %v (%v), want no reload", board, health, err)
@@ -145,6 +147,7 @@ func (s *composeStack) checkCaches(t *testing.T) {
 
 var (
 	composeBoards   = []string{"BOARD_A", "BOARD_B", "BOARD_C"}
+	composeCaches   = []string{"BOARD_A", "BOARD_B", "BOARD_C", "MIRROR"}
 	composeSidecars = []string{"HTTP_A", "HTTP_B", "HTTP_C"}
 )
 

@@ -72,7 +72,7 @@ func Start(ctx context.Context, url string, options Options, tables ...AnyTable)
 		return nil, err
 	}
 	m.subscription, err = sidecars.Subscribe(cmp.Or(options.Feed, DefaultFeed), client.Handler{LoadSnapshot: m.load, Apply: m.apply},
-		client.Options{Name: options.Name, ReloadWhenAhead: true, Filter: &client.Filter{Tables: names, Scopes: options.Scopes}})
+		client.Options{Name: options.Name, ReloadWhenAhead: true, ReuseRows: true, Filter: &client.Filter{Tables: names, Scopes: options.Scopes}})
 	if err != nil {
 		return nil, err
 	}

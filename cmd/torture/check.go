@@ -17,9 +17,11 @@ const (
 	unexplained violationKind = "reload with no explanation"
 	stuck       violationKind = "no progress"
 	malformed   violationKind = "malformed answer"
+	torn        violationKind = "torn view of a mirror"
+	unequal     violationKind = "mirror unlike its tables"
 )
 
-var violationKinds = []violationKind{lost, doubled, phantom, untrue, stale, unexplained, stuck, malformed}
+var violationKinds = []violationKind{lost, doubled, phantom, untrue, stale, unexplained, stuck, malformed, torn, unequal}
 
 type violation struct {
 	kind   violationKind

@@ -34,7 +34,7 @@ var everySidecar = []int{0, 1, 2}
 // only through links, so cutting those stops everything that they can learn of.
 type cluster struct {
 	binary string
-	// fleet says that the binary has followers and feed patterns, which the first release lacks.
+	// fleet says that the binary has followers, feed patterns and tracking, which the first release lacks.
 	fleet bool
 	dir   *scratch.Dir
 	// sidecars are the full ones.
@@ -60,6 +60,11 @@ func (c *cluster) start(ctx context.Context, setup bool) (err error) {
 	}
 	if setup {
 		if err := c.gapless("setup"); err != nil {
+			return err
+		}
+	}
+	if c.fleet {
+		if err := c.run("track", "teams", "members", "receipts", "--scope", "team"); err != nil {
 			return err
 		}
 	}
@@ -163,9 +168,12 @@ func (c *cluster) scan(ctx context.Context, sql string, into ...any) error {
 	return withConn(ctx, c.primary.Addr(), func(conn *pgx.Conn) error { return conn.QueryRow(ctx, sql).Scan(into...) })
 }
 
-// gapless runs a command of the binary on the primary, by no link.
-func (c *cluster) gapless(args ...string) error {
-	process, err := rig.Command{Binary: c.binary, Args: append(args, "--upstream", c.primary.DSN(), "--feed", feedName)}.Start()
+// gapless is run for a command on the feed under test.
+func (c *cluster) gapless(args ...string) error { return c.run(append(args, "--feed", feedName)...) }
+
+// run runs a command of the binary on the primary, by no link.
+func (c *cluster) run(args ...string) error {
+	process, err := rig.Command{Binary: c.binary, Args: append(args, "--upstream", c.primary.DSN())}.Start()
 	if err != nil {
 		return err
 	}

@@ -76,7 +76,7 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 	}
 	fmt.Fprintf(out, "seed %d: %d writers, %d subscribers\n", opts.seed, opts.writers, opts.subscribers)
 	if !fleet {
-		fmt.Fprintln(out, "this binary has no --follow, so there are no followers and no feed pattern")
+		fmt.Fprintln(out, "this binary has no --follow, so there are no followers, no feed pattern and no mirrors")
 	}
 
 	started, counts := time.Now(), &counts{}

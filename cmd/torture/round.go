@@ -34,6 +34,7 @@ type round struct {
 	cluster     cluster
 	record      record
 	subscribers []*subscriber
+	mirrors     mirrors
 	// readByAll is the ids of rows that were there when every sidecar read the table.
 	// Under load, cluster.history guards it.
 	readByAll idset.Set
@@ -83,6 +84,10 @@ func (r *round) play(ctx context.Context) error {
 	for number := range r.options.subscribers {
 		r.subscribers = append(r.subscribers, newSubscriber(number, r.cluster.entrances(), r.stream()))
 	}
+	defer r.stopMirrors()
+	if err := r.startMirrors(ctx); err != nil {
+		return err
+	}
 	staged := deal(r.stream(), scenes, func(s scene) bool { return r.options.deals(s.name) })
 	possible := faults
 	if r.cluster.fleet {
@@ -131,7 +136,8 @@ func (r *round) underLoad(ctx context.Context, faults []fault) error {
 	for _, act := range slices.Concat(
 		slices.Repeat([]actor{r.write}, r.options.writers),
 		slices.Repeat([]actor{r.writeAndWait}, waitingWriters),
-		[]actor{r.coordinate, r.prune, r.idle, r.writeSpares, r.lockSpares},
+		[]actor{r.coordinate, r.prune, r.idle, r.writeSpares, r.lockSpares, r.writeAndReadMirror},
+		slices.Repeat([]actor{r.writeTracked}, trackedWriters),
 	) {
 		random := r.stream()
 		actors.Go(func() { act(spell, random) })
@@ -146,7 +152,7 @@ func (r *round) underLoad(ctx context.Context, faults []fault) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.checkpoint(ctx), r.checkSpares(ctx))
+	return errors.Join(r.checkpoint(ctx), r.checkSpares(ctx), r.checkMirrors(ctx))
 }
 
 // endTransactions ends what the writers left behind.

@@ -47,3 +47,19 @@ CREATE SCHEMA tenant_2;
 CREATE TABLE spare (id bigserial PRIMARY KEY);
 CREATE TABLE tenant_1.events (id bigserial PRIMARY KEY);
 CREATE TABLE tenant_2.events (id bigserial PRIMARY KEY);
+
+-- Tracked tables. Every transaction keeps a team's total equal to the sum of its members' points.
+CREATE TABLE teams (team integer PRIMARY KEY, total bigint NOT NULL);
+CREATE TABLE members (id bigint PRIMARY KEY, team integer NOT NULL REFERENCES teams ON DELETE CASCADE, points bigint NOT NULL);
+CREATE TABLE receipts (txn bigint PRIMARY KEY) PARTITION BY HASH (txn);
+CREATE TABLE even_receipts PARTITION OF receipts FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+CREATE TABLE odd_receipts PARTITION OF receipts FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+
+CREATE FUNCTION keep_total() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE teams SET total = total - OLD.points WHERE team = OLD.team;
+    UPDATE teams SET total = total + NEW.points WHERE team = NEW.team;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER keep_total AFTER INSERT OR UPDATE OR DELETE ON members FOR EACH ROW EXECUTE FUNCTION keep_total();

@@ -64,7 +64,12 @@ func (r *round) writeAndWait(ctx context.Context, random *rand.Rand) {
 }
 
 func (r *round) waitInCommit(ctx context.Context, sidecar *rig.Sidecar, txn txnID) error {
-	settings, err := pgx.ParseConfig(dsnAt(sidecar.ProxyAddr) + "&options=-cgapless.wait%3Dall&application_name=" + applicationName)
+	return waitingFor(ctx, sidecar, "all", func(conn *pgx.Conn) error { return r.commitOne(ctx, conn, txn) })
+}
+
+// waitingFor calls use with a connection whose commits wait. It fails if a wait does.
+func waitingFor(ctx context.Context, sidecar *rig.Sidecar, audience string, use func(*pgx.Conn) error) error {
+	settings, err := pgx.ParseConfig(dsnAt(sidecar.ProxyAddr) + "&options=-cgapless.wait%3D" + audience + "&application_name=" + applicationName)
 	if err != nil {
 		return err
 	}
@@ -75,7 +80,7 @@ func (r *round) waitInCommit(ctx context.Context, sidecar *rig.Sidecar, txn txnI
 		return err
 	}
 	defer conn.Close(ctx)
-	err = r.commitOne(ctx, conn, txn)
+	err = use(conn)
 	return errors.Join(err, warning)
 }
 
