@@ -95,7 +95,7 @@ func (s *site) openStream(path string, header ...string) func() string {
 	if len(header) > 0 {
 		req.Header.Set(header[0], header[1])
 	}
-	resp, err := http.DefaultClient.Do(req) //nolint:bodyclose // Cleanup does
+	resp, err := http.DefaultClient.Do(req)
 	pgtest.Must(s.t, err)
 	s.t.Cleanup(func() { resp.Body.Close() })
 	lines := bufio.NewReader(resp.Body)

@@ -15,6 +15,7 @@ func TestImports(t *testing.T) {
 	for pkg, banned := range map[string][]string{
 		"pgwire":             {module},
 		"internal/idset":     {module},
+		"internal/filter":    {"net", "github.com/jackc/", module + "internal/feed", module + "internal/cursor"},
 		"tracker":            {"net/http", "github.com/jackc/", module + "proxy", module + "internal/store", module + "internal/feed"},
 		"internal/feed":      {"github.com/jackc/", "github.com/prometheus/", module + "proxy", module + "internal/store", module + "internal/config"},
 		"internal/store":     {module + "internal/config", module + "internal/reader", module + "internal/confirm"},

@@ -59,6 +59,17 @@ func TestPageShowsASidecar(t *testing.T) {
 	b.await(`/^(1–)?\d+: .*settled$/.test(document.querySelector(".strip li")?.title)`)
 }
 
+func TestPageShowsTrackedTables(t *testing.T) {
+	t.Parallel()
+	s := newTrackedSite(t, shopSchema+`CREATE TABLE "<i>" (id int PRIMARY KEY)`, `users "<i>" --scope tenant_id --exclude users.secret`)
+	s.write(`DROP TABLE "<i>"`)
+	b := newBrowser(t)
+	b.forbidComplaints()
+	b.do(chromedp.Navigate(s.URL()))
+	b.expectTexts(".tracked td:not(:last-child)", `"<i>"`, "", "–", "–", "users", "id", "tenant_id", "secret")
+	b.expectTexts(".tracked .badge", "warning", "tracked")
+}
+
 func TestPagePolicyStopsInjectedCode(t *testing.T) {
 	t.Parallel()
 	w := newWatched(t, pgtest.Database(t))

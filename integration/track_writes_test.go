@@ -2,10 +2,15 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 const itemColumns = `CREATE TABLE items (id int PRIMARY KEY, tenant text, n int NOT NULL DEFAULT 0)`
@@ -203,4 +208,21 @@ func TestTrackedWritesLookAsTheyDid(t *testing.T) {
 	c.gets()
 	s.write(`INSERT INTO moods VALUES (1, 'cross')`)
 	c.reloads()
+}
+
+func TestTrackTellsOnlyTheProxyItsIDs(t *testing.T) {
+	t.Parallel()
+	s := newTrackedSite(t, shopSchema, "users")
+	for _, dsn := range []string{s.db.DSN(), s.db.DSNAt(s.ProxyAddr)} {
+		settings, err := pgconn.ParseConfig(dsn)
+		pgtest.Must(t, err)
+		settings.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) { t.Errorf("the application got %s", notice.Message) }
+		conn, err := pgconn.ConnectConfig(t.Context(), settings)
+		pgtest.Must(t, err)
+		defer conn.Close(t.Context())
+		pgtest.Must(t, conn.Exec(t.Context(), `BEGIN; INSERT INTO users VALUES (pg_backend_pid() + 10)`).Close())
+	}
+	rig.Eventually(t, "the status shows the proxied writer's id", func() bool {
+		return slices.ContainsFunc(s.status().Transactions, func(txn api.TransactionStatus) bool { return txn.Proxied && txn.IDs.String() == "2" })
+	})
 }

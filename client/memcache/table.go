@@ -55,7 +55,7 @@ func (t *table[K, V]) view() View[K, V] { return View[K, V](*t) }
 
 // with returns the version that change makes, or t itself if change fails.
 func (t *table[K, V]) with(change func(*Tx[K, V]) error) (*table[K, V], error) {
-	tx := &Tx[K, V]{key: t.schema.key, rows: t.rows.Begin()}
+	tx := &Tx[K, V]{schema: t.schema, rows: t.rows.Begin()}
 	if err := change(tx); err != nil {
 		return t, err
 	}
@@ -86,15 +86,15 @@ func (v View[K, V]) Len() int {
 
 // Tx changes a cache's rows. It is valid only during the call that is given it.
 type Tx[K comparable, V any] struct {
-	key  func(V) K
-	rows *memtable.Tx[V]
+	schema *schema[K, V]
+	rows   *memtable.Tx[V]
 }
 
 // Get returns the row with the key, as changed so far, and whether there is one.
 func (tx *Tx[K, V]) Get(key K) (row V, ok bool) { return tx.rows.Get(memtable.Encode(key)) }
 
 // Put adds the row, or replaces the one with its key.
-func (tx *Tx[K, V]) Put(row V) { tx.rows.Put(memtable.Encode(tx.key(row)), row) }
+func (tx *Tx[K, V]) Put(row V) { tx.rows.Put(memtable.Encode(tx.schema.key(row)), row) }
 
 // Delete removes the row with the key, if there is one.
 func (tx *Tx[K, V]) Delete(key K) { tx.rows.Delete(memtable.Encode(key)) }

@@ -154,12 +154,21 @@ func TestANamedMirrorHasACommitWhenItReturns(t *testing.T) {
 	m, err := start(t, "http://"+link.Addr(), mirror.Options{Name: "web", Scopes: []string{"1"}}, s.users)
 	pgtest.Must(t, err)
 	writer := pgtest.Connect(t, s.db.DSNAt(s.sidecar.ProxyAddr)+"&gapless.wait=web")
+	served := 0
 	for n := range 40 {
 		pgtest.Exec(t, writer, []string{`UPDATE users SET balance = $1`, `SELECT pay($1)`}[n%2], n)
 		view, err := m.View()
-		if row, _ := s.users.Get(view, 1); err == nil && (row.Balance != int64(n) || s.users.Len(view) != 2) {
+		if err != nil { // on a busy machine, so short a lease can run out
+			synced(t, m)
+			continue
+		}
+		served++
+		if row, _ := s.users.Get(view, 1); row.Balance != int64(n) || s.users.Len(view) != 2 {
 			t.Fatalf("after commit %d the mirror has %v", n, row)
 		}
+	}
+	if served == 0 {
+		t.Error("every read was refused")
 	}
 	link.Close()
 	rig.Eventually(t, "reads are refused", func() bool { _, err := m.View(); return errors.Is(err, client.ErrStale) })

@@ -48,41 +48,51 @@ func rowDecoder(t reflect.Type) decoder {
 		return valueDecoder(t)
 	}
 	fields := fieldsOf(t, nil)
-	takers, filled := map[string][]int{}, make([]bool, len(fields))
-	return func(row []byte, into reflect.Value) *misfit {
-		clear(filled)
-		for column, value := range rawjson.Members(row) {
-			places, known := takers[string(column)]
-			if !known {
-				places = takersOf(fields, string(column))
-				takers[string(column)] = places
-			}
-			for _, place := range places {
-				f := &fields[place]
-				if filled[place] {
-					return &misfit{f.name, fmt.Sprintf("column %s and another both have its name; choose one with a json tag", column)}
-				}
-				if unfit := f.decode(value, into.FieldByIndex(f.index)); unfit != nil {
-					return &misfit{f.name, fmt.Sprintf("in column %s, %s", column, unfit.problem)}
-				}
-				filled[place] = true
-			}
-		}
-		for place, ok := range filled {
-			if f := &fields[place]; !ok && f.decode([]byte(null), into.FieldByIndex(f.index)) != nil {
-				return &misfit{f.name, `the row has no such column; name it in a json tag, make the field a pointer, or tag it json:"-"`}
-			}
-		}
-		return nil
-	}
+	return (&structDecoder{fields: fields, takers: map[string][]int{}, filled: make([]bool, len(fields))}).decode
 }
 
-func takersOf(fields []field, column string) (places []int) {
-	for place, f := range fields {
-		if f.tagged && f.column == column || !f.tagged && f.column == fold(column) {
+type structDecoder struct {
+	fields []field
+	// takers has, for each column met so far, the places of the fields that take it.
+	takers map[string][]int
+	// filled says which fields the row at hand has had a column for.
+	filled []bool
+}
+
+func (d *structDecoder) decode(row []byte, into reflect.Value) *misfit {
+	clear(d.filled)
+	for column, value := range rawjson.Members(row) {
+		for _, place := range d.takersOf(column) {
+			f := &d.fields[place]
+			if d.filled[place] {
+				return &misfit{f.name, fmt.Sprintf("column %s and another both have its name; choose one with a json tag", column)}
+			}
+			if unfit := f.decode(value, into.FieldByIndex(f.index)); unfit != nil {
+				return &misfit{f.name, fmt.Sprintf("in column %s, %s", column, unfit.problem)}
+			}
+			d.filled[place] = true
+		}
+	}
+	for place, filled := range d.filled {
+		if f := &d.fields[place]; !filled && f.decode([]byte(null), into.FieldByIndex(f.index)) != nil {
+			return &misfit{f.name, `the row has no such column; name it in a json tag, make the field a pointer, or tag it json:"-"`}
+		}
+	}
+	return nil
+}
+
+func (d *structDecoder) takersOf(column []byte) []int {
+	places, known := d.takers[string(column)]
+	if known {
+		return places
+	}
+	name := string(column)
+	for place, f := range d.fields {
+		if f.tagged && f.column == name || !f.tagged && f.column == fold(name) {
 			places = append(places, place)
 		}
 	}
+	d.takers[name] = places
 	return places
 }
 

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -74,7 +75,7 @@ func writeAtRandom(ctx context.Context, conn *pgx.Conn, random *rand.Rand, isola
 		// Writers may collide, and nothing else may fail.
 		if failure, _ := errors.AsType[*pgconn.PgError](err); err == nil {
 			commits++
-		} else if failure == nil || !strings.Contains("23505 23503 40001 40P01 55P03", failure.Code) {
+		} else if failure == nil || !slices.Contains(strings.Fields("23505 23503 40001 40P01 55P03"), failure.Code) {
 			return commits, fmt.Errorf("%q: %w", statements, err)
 		} else if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {
 			return commits, err

@@ -36,7 +36,7 @@ type (
 		Host    netip.Addr
 		Doc     json.RawMessage
 		Shape   struct{ Sides int }
-		OK      bool `json:"is \"good\""`
+		OK      bool `json:"is-good"`
 		Later   *int
 		Own     int `json:"-"`
 	}
@@ -48,7 +48,7 @@ func TestColumnsOfEveryUsualType(t *testing.T) {
 	const insert = `INSERT INTO readings VALUES ('2026-01-02 09:00:00.5+05', $1, '2026-03-04', '2026-01-02 03:04:05', 9007199254740993, '-Infinity', 1.50,
 		E'é "\\}', NULL, '2026-03-04', '\x00ff', '{{1,2},{3,4}}', '10.0.0.1', '"a\u0000"', '{"sides": 3}', true)`
 	db.Exec(t, `CREATE TABLE readings (at timestamptz, sensor text, created_on date, local timestamp, big bigint, share float8, price numeric, note text,
-		"nothing" int, "some" date, raw bytea, grid int[], host inet, doc json, shape jsonb, "is ""good""" bool, PRIMARY KEY (at, sensor))`)
+		"nothing" int, "some" date, raw bytea, grid int[], host inet, doc json, shape jsonb, "is-good" bool, PRIMARY KEY (at, sensor))`)
 	db.Exec(t, insert, "loaded")
 	track(t, db, "readings")
 	url := rig.Serve(t, "--upstream", db.DSN(), "--feed", mirror.DefaultFeed).URL()

@@ -103,7 +103,7 @@ func (byTenant indexing) loadMirror(ctx context.Context, l *lab, rows int) (samp
 // userIndexer indexes go-memdb as a mirror does, and with no reflection.
 type userIndexer func(*user) int64
 
-func (value userIndexer) FromObject(row any) (bool, []byte, error) {
+func (value userIndexer) FromObject(row any) (bool, []byte, error) { //nolint:unparam // it is go-memdb's interface
 	return true, binary.BigEndian.AppendUint64(nil, uint64(value(row.(*user)))), nil
 }
 

@@ -119,11 +119,11 @@ func (r *round) writeTracked(ctx context.Context, random *rand.Rand) {
 		attempt, cancel := context.WithTimeout(ctx, txnPatience)
 		_ = withConn(attempt, r.cluster.anyRoute(random), func(conn *pgx.Conn) (err error) {
 			for n := random.IntN(20); n > 0 && err == nil; n-- {
-				sql := "SET LOCAL lock_timeout = 300"
+				statements := []string{"SET LOCAL lock_timeout = 300"}
 				for range 1 + random.IntN(3) {
-					sql += "\n;" + fmt.Sprintf(pick(random, trackedWrites).do, random.IntN(memberCount), random.IntN(teamCount), random.IntN(10))
+					statements = append(statements, fmt.Sprintf(pick(random, trackedWrites).do, random.IntN(memberCount), random.IntN(teamCount), random.IntN(10)))
 				}
-				if _, err = conn.Exec(attempt, sql); err == nil {
+				if _, err = conn.Exec(attempt, strings.Join(statements, "\n;")); err == nil {
 					r.counts.add(totals, "transactions on tracked tables", 1)
 				}
 				pause(attempt, random, 30*time.Millisecond)

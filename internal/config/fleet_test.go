@@ -40,6 +40,20 @@ func TestFleetSettingsAccepted(t *testing.T) {
 				}
 			},
 		},
+		"a change table is pruned by default": {
+			input{file: "feeds: [gapless.changes, {table: Gapless.b, retain: off}, gapless]"},
+			func(c *config.Config) {
+				c.Feeds = []config.Feed{
+					{Table: "gapless.changes", Name: "gapless.changes", Retain: 24 * time.Hour},
+					{Table: "Gapless.b", Name: "Gapless.b"},
+					{Table: "gapless", Name: "gapless"},
+				}
+			},
+		},
+		"or not at all": {
+			input{flags: []string{"--retain=off", "--feed=gapless.changes"}},
+			func(c *config.Config) { c.Feeds = []config.Feed{{Table: "gapless.changes", Name: "gapless.changes"}} },
+		},
 		"named tokens allow any address": {input{file: "http: :1\ntokens:\n- name: board\n  file: token\n  can: Monitor, read\n  feeds: [a, t_*.e]"}, exposed},
 		"a token in a flag":              {input{flags: []string{"--http=:1", "--tokens={name: board, file: token, can: [monitor, read], feeds: [a, t_*.e]}"}}, exposed},
 	} {

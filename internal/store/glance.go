@@ -93,10 +93,10 @@ func (g *Glancer) prepare(ctx context.Context, conn *pgx.Conn, tables []*Table) 
 
 func glanceSQL(tables []*Table) string {
 	reaches, definitions, counters := make([]string, len(tables)), make([]string, len(tables)), "NULL::int8[]"
-	altered := ""
+	var altered strings.Builder
 	for i, t := range tables {
 		if len(t.Tracked) > 0 {
-			altered += fmt.Sprintf(" UNION ALL SELECT %d WHERE %s <> %d", i+1, t.tracking.versionsSince("$3"), t.tracking.versions)
+			fmt.Fprintf(&altered, " UNION ALL SELECT %d WHERE %s <> %d", i+1, t.tracking.versionsSince("$3"), t.tracking.versions)
 		}
 		reaches[i] = fmt.Sprintf(`(SELECT max(t.%s)::int8 FROM %s t)`, t.ID, t.Name)
 		if s := t.Sequence; s.Readable {
@@ -111,6 +111,6 @@ func glanceSQL(tables []*Table) string {
 	return `SELECT pg_current_snapshot()::text, ARRAY[` + strings.Join(reaches, ", ") + `],
 		ARRAY(SELECT n FROM (VALUES ` + strings.Join(definitions, ", ") + `) f (n, name, relation, sequence, file, id, id_default)
 			WHERE to_regclass(name)::oid IS DISTINCT FROM relation OR pg_relation_filenode(sequence) IS DISTINCT FROM file
-			   OR coalesce((SELECT oid FROM pg_attrdef WHERE adrelid = relation AND adnum = id), 0) <> id_default` + altered + `),
+			   OR coalesce((SELECT oid FROM pg_attrdef WHERE adrelid = relation AND adnum = id), 0) <> id_default` + altered.String() + `),
 		` + counters + `, pg_backend_pid() = $1 AND pg_postmaster_start_time() = $2 AND $3::text IS NOT NULL`
 }

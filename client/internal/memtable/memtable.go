@@ -23,7 +23,7 @@ type Index[V any] func(row V) [][]byte
 
 // Table is one version of the rows. Its keys are from Encode.
 type Table[V any] struct {
-	db *memdb.MemDB
+	db   *memdb.MemDB
 	txn  *memdb.Txn
 	size int
 	// shortcuts are shared with the versions before and after. serial is this one's place among them.

@@ -96,7 +96,7 @@ BEGIN
         RETURN NULL;
     END IF;
     fallback := set_config('gapless.logged_%1$s', this_statement, true);
-    -- The proxy takes this notice out. Without it, a SELECT that writes would pass for a read.
+    -- The proxy takes this notice out. It learns the id, and that the transaction has written, even by a SELECT.
     IF current_setting('gapless.notices', true) = 'on' THEN
         RAISE INFO 'gapless 1 %12$s %%', coalesce(gapless.last_value()::text, '') USING ERRCODE = 'GL001';
     END IF;
