@@ -38,6 +38,8 @@ type follower struct {
 	ack string
 	// atTail says that the last step applied everything that this sidecar had.
 	atTail bool
+	// served says that a sidecar has accepted the filter.
+	served bool
 	// expires is the end of the lease that readers rely on.
 	expires time.Time
 
@@ -93,7 +95,7 @@ func (f *follower) endpoint() endpoint {
 }
 
 func (f *follower) advance(cursor Cursor) {
-	f.from, f.refusals, f.silences = cursor.text, 0, 0
+	f.from, f.refusals, f.silences, f.served = cursor.text, 0, 0, true
 	f.advanced(cursor, f.client.sidecars[f.sidecar])
 }
 
@@ -250,6 +252,11 @@ func (f *follower) failOver(ctx context.Context, err error) error {
 	if !isRefusal(err) {
 		f.refusals = 0
 	} else if f.refusals++; f.refusals == sidecars {
+		// A filter that was good is bad while a table is untracked, which is a step in changing how it is tracked.
+		if answer, _ := errors.AsType[*Error](err); f.served && f.filter != nil && answer.Code == string(api.CodeBadRequest) {
+			f.refusals = 0
+			return f.prepareReload(ctx, err)
+		}
 		return err
 	}
 	if errors.Is(err, errSilent) {

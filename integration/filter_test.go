@@ -54,7 +54,7 @@ func TestFiltersByTableAndScope(t *testing.T) {
 		t.Errorf("packed: %+v", packed)
 	}
 	for path, phrase := range map[string]string{
-		changesPath + "/snapshot?table=user":                                    `no table "user"`,
+		changesPath + "/snapshot?table=user":                                    "no table `user`",
 		changesPath + "/events?cursor=now&scope=%00":                            "not text",
 		changesPath + "/stream?cursor=now&scope=" + strings.Repeat("x", 70_000): "at most",
 		eventsPath + "/events?cursor=now&scope=1":                               "has no scopes",

@@ -17,7 +17,8 @@ import (
 // catalogOf sums up a database's objects and rights.
 const catalogOf = `SELECT md5(string_agg(entry, ',' ORDER BY entry)) FROM (
 	SELECT format('%s %s', oid, coalesce(relacl, acldefault('r', relowner))) FROM pg_class UNION ALL SELECT oid::text FROM pg_proc
-	UNION ALL SELECT oid::text FROM pg_type UNION ALL SELECT oid::text FROM pg_namespace UNION ALL SELECT format('%s %s', oid, xmin) FROM pg_trigger) entries (entry)`
+	UNION ALL SELECT oid::text FROM pg_type UNION ALL SELECT oid::text FROM pg_namespace WHERE nspname !~ '^pg_.*temp_'
+	UNION ALL SELECT format('%s %s', oid, xmin) FROM pg_trigger) entries (entry)`
 
 func TestTrackRefusesWithAFixThatWorks(t *testing.T) {
 	t.Parallel()
@@ -51,7 +52,8 @@ func TestTrackRefusesWithAFixThatWorks(t *testing.T) {
 			fixes = append(fixes, fix)
 		}
 	}
-	for command, phrase := range map[string]string{"": "name the tables", "users --exclude secret": "TABLE.COLUMN", "users --into app.changes": "in the schema gapless"} {
+	for command, phrase := range map[string]string{"": "name the tables", "users --exclude secret": "TABLE.COLUMN",
+		"users --into app.changes": "in the schema gapless", "users --remove --exclude users.secret": "remove"} {
 		administer(t, s.db.DSN(), strings.Fields("track "+command), 2, phrase)
 	}
 	wantAnswer(t, s.db, catalogOf, before)
@@ -98,7 +100,7 @@ func TestTrackAsTheOwnerAgainAndAway(t *testing.T) {
 	pgtest.Exec(t, other, `CREATE TEMP TABLE mine (id int PRIMARY KEY)`)
 	for _, attempt := range []string{
 		`TABLE gapless.changes`, `INSERT INTO gapless.changes ("table", op, shared) VALUES ('users', 'truncate', true)`, `SELECT nextval('gapless.changes_id_seq')`,
-		`SELECT gapless.log_loss('gapless.changes')`, `DELETE FROM gapless.tracked`, `CREATE TRIGGER t AFTER INSERT ON mine EXECUTE FUNCTION gapless.log_1()`,
+		`SELECT gapless.log_loss('{}')`, `DELETE FROM gapless.tracked`, `CREATE TRIGGER t AFTER INSERT ON mine EXECUTE FUNCTION gapless.log_1()`,
 	} {
 		if _, err := other.Exec(t.Context(), attempt); !isDenied(err) {
 			t.Errorf("%s: got %v", attempt, err)
@@ -114,7 +116,7 @@ func TestTrackAsTheOwnerAgainAndAway(t *testing.T) {
 	c.gets("delete tenants [2]", "delete users [2]@2")
 	administer(t, as("owner"), strings.Fields("track users tenants --remove"), 0)
 	wantAnswer(t, s.db, catalogOf, untouched)
-	administer(t, as("owner"), strings.Fields("track users --remove"), 0, "None of these")
+	administer(t, as("owner"), strings.Fields("track users --remove"), 0, "users: was not tracked")
 	s.checkTracked(1, "run gapless track")
 }
 

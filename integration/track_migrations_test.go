@@ -62,7 +62,7 @@ func TestTrackThroughMigrations(t *testing.T) {
 			migrate(migration, (*tableCopy).reloads)
 			agree()
 		}
-		s.checkTracked(0, "scope shop", "session_replication_role")
+		s.checkTracked(0, "scope shop")
 		migrate(`ALTER TABLE items RENAME id TO number`, (*tableCopy).reloads)
 		key = "number"
 		agree()

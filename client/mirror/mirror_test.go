@@ -194,6 +194,25 @@ func TestARowThatDoesNotFit(t *testing.T) {
 	}
 }
 
+// That is how a table's scope or excluded columns are dropped.
+func TestAMirrorOutlastsATableThatIsRemovedAndTrackedAgain(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, twoTenants)
+	m, err := start(t, s.sidecar.URL(), mirror.Options{}, s.tenants, s.users)
+	pgtest.Must(t, err)
+	track(t, s.db, "users", "--remove")
+	rig.Eventually(t, "the mirror says that its table has gone", func() bool {
+		_, err := m.View()
+		return errors.Is(err, client.ErrStale) && strings.Contains(err.Error(), "no table `users`")
+	})
+	s.db.Exec(t, `INSERT INTO users VALUES (4, 2)`)
+	track(t, s.db, "users")
+	rig.Eventually(t, "the mirror has the table again", func() bool {
+		view, _ := m.View()
+		return s.users.Len(view) == 4
+	})
+}
+
 func TestStartRefusesWhatCannotWork(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, twoTenants)
@@ -203,9 +222,10 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 		"has no table;":         nil,
 		"is nil":                {(*mirror.Table[int, user])(nil)},
 		"given twice":           {s.users, s.users},
-		`no table "user"`:       {mirror.NewTable[int64, user]("user")},
+		"`tenants`, `users`":    {mirror.NewTable[int64, user]("user")},
 		"index 0: a key cannot": {pointed},
 		"1 columns do not fit":  {mirror.NewTable[struct{ A, B int }, user]("users")},
+		"embeds the pointer":    {mirror.NewTable[int64, struct{ *user }]("users")},
 		"field Email: the row":  {mirror.NewTable[int64, struct{ Email string }]("users")},
 	} {
 		if _, err := start(t, s.sidecar.URL(), mirror.Options{}, tables...); err == nil || !strings.Contains(err.Error(), phrase) {

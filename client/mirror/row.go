@@ -37,6 +37,22 @@ func fieldsOf(t reflect.Type, within []int) (fields []field) {
 	return fields
 }
 
+// checkRow refuses an embedded pointer, which no column would fill.
+func checkRow(t reflect.Type) error {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if !isPlainStruct(t) {
+		return nil
+	}
+	for _, f := range reflect.VisibleFields(t) {
+		if f.Anonymous && f.Tag.Get("json") == "" && f.Type.Kind() == reflect.Pointer && isPlainStruct(f.Type.Elem()) {
+			return fmt.Errorf("its row embeds the pointer %v, which would stay nil; embed the struct itself", f.Type)
+		}
+	}
+	return nil
+}
+
 func isPlainStruct(t reflect.Type) bool { return t.Kind() == reflect.Struct && !decodesItself(t) }
 
 // rowDecoder reads an object of columns. The decoder is not safe for concurrent use.

@@ -108,7 +108,7 @@ func (t *Table[K, V]) newDraft() (draft, error) {
 	if t == nil {
 		return nil, errNilTable
 	}
-	if err := errors.Join(t.problem, memtable.CheckKey(reflect.TypeFor[K](), withTimes)); err != nil {
+	if err := errors.Join(t.problem, memtable.CheckKey(reflect.TypeFor[K](), withTimes), checkRow(reflect.TypeFor[V]())); err != nil {
 		return nil, fmt.Errorf("table %s: %w", t.name, err)
 	}
 	indexes := make([]memtable.Index[keyed[K, V]], len(t.indexes))

@@ -76,13 +76,13 @@ func TestColumnsOfEveryUsualType(t *testing.T) {
 	}
 
 	for problem, table := range map[string]mirror.AnyTable{
-		"NULL does not fit a int":          mirror.NewTable[readingKey, struct{ Nothing int }]("readings"),
-		"a number does not fit a int":      mirror.NewTable[readingKey, struct{ Price int }]("readings"),
-		"a text does not fit a time.Time":  mirror.NewTable[readingKey, struct{ Note time.Time }]("readings"),
-		"an array does not fit a int":      mirror.NewTable[readingKey, struct{ Grid []int }]("readings"),
-		"an object does not fit a string":  mirror.NewTable[readingKey, struct{ Shape string }]("readings"),
-		"in its key, a text does not fit":  mirror.NewTable[struct{ At, Sensor int }, struct{}]("readings"),
-		"2 columns do not fit a time.Time": mirror.NewTable[time.Time, struct{}]("readings"),
+		"NULL does not fit the type int":         mirror.NewTable[readingKey, struct{ Nothing int }]("readings"),
+		"a number does not fit the type int":     mirror.NewTable[readingKey, struct{ Price int }]("readings"),
+		"a text does not fit the type time.Time": mirror.NewTable[readingKey, struct{ Note time.Time }]("readings"),
+		"an array does not fit the type int":     mirror.NewTable[readingKey, struct{ Grid []int }]("readings"),
+		"an object does not fit the type string": mirror.NewTable[readingKey, struct{ Shape string }]("readings"),
+		"in its key, a text does not fit":        mirror.NewTable[struct{ At, Sensor int }, struct{}]("readings"),
+		"2 columns do not fit a time.Time":       mirror.NewTable[time.Time, struct{}]("readings"),
 	} {
 		_, err := start(t, url, mirror.Options{}, table)
 		if row, ok := errors.AsType[*mirror.RowError](err); !ok || !strings.Contains(row.Problem, problem) {

@@ -60,20 +60,20 @@ func valueDecoder(t reflect.Type) decoder {
 }
 
 func doesNotFit(value []byte, t reflect.Type) *misfit {
-	kind := "a number"
+	kind, fits := "a number", "a string"
 	switch value[0] {
 	case 'n':
-		return &misfit{problem: fmt.Sprintf("NULL does not fit a %v; use a pointer", t)}
+		return &misfit{problem: fmt.Sprintf("NULL does not fit the type %v; use a pointer", t)}
 	case '"':
 		kind = "a text"
 	case '{':
-		kind = "an object"
+		kind, fits = "an object", "a json.RawMessage"
 	case '[':
-		kind = "an array"
+		kind, fits = "an array", "a slice"
 	case 't', 'f':
-		kind = "a boolean"
+		kind, fits = "a boolean", "a bool"
 	}
-	return &misfit{problem: fmt.Sprintf("%s does not fit a %v; use a type that holds every value of the column", kind, t)}
+	return &misfit{problem: fmt.Sprintf("%s does not fit the type %v; use one that holds every value of the column, such as %s", kind, t, fits)}
 }
 
 func scalarDecoder(t reflect.Type, set func(value []byte, into reflect.Value) bool) decoder {

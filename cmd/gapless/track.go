@@ -47,6 +47,8 @@ repeat: a table keeps its scope and its excluded columns until it is removed.`,
 	cmd.Flags().StringVar(&run.Scope, "scope", "", "the `column`, such as tenant_id, that subscribers can filter by")
 	cmd.Flags().StringArrayVar(&run.Exclude, "exclude", nil, "keep this `table.column` out of events and snapshots; repeat for more")
 	run.addFlags(cmd, "stop tracking these tables, and drop the change table with the last one")
+	cmd.MarkFlagsMutuallyExclusive("remove", "scope")
+	cmd.MarkFlagsMutuallyExclusive("remove", "exclude")
 	cmd.RunE = func(cmd *cobra.Command, tables []string) error {
 		if err := run.begin(cmd); err != nil {
 			return err
@@ -113,10 +115,16 @@ func (r *trackRun) uninstall(ctx context.Context, conn *pgx.Conn) error {
 			fmt.Fprintf(r.out, "%s: no longer tracked\n", harmless(table.Name))
 		}
 	}
-	if len(after) == len(before) {
-		fmt.Fprintf(r.out, "None of these tables is tracked in %s.\n", harmless(r.ChangeTable()))
+	if err != nil {
+		return err
 	}
-	return err
+	for _, name := range r.Tables {
+		found, err := store.FindTable(ctx, conn, name)
+		if !slices.ContainsFunc(before, func(table api.TrackedStatus) bool { return table.Name == name || err == nil && table.Table == found }) {
+			fmt.Fprintf(r.out, "%s: was not tracked in %s\n", harmless(name), harmless(r.ChangeTable()))
+		}
+	}
+	return nil
 }
 
 // describeTracked is one line on a table, which is among all.

@@ -20,7 +20,7 @@ func (f *Feed) query(ctx context.Context, conn *pgx.Conn, backend store.Backend,
 	table := f.Target().Table
 	switch step := step.(type) {
 	case *feed.Inspect:
-		table, err := store.Inspect(ctx, conn, f.config.Source())
+		table, err := store.InspectAndMend(ctx, conn, f.config.Source())
 		return func() { f.inspected(step, table) }, err
 	case *feed.ReadTop:
 		top, err := store.ReadTop(ctx, conn, table, backend)

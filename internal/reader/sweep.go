@@ -26,8 +26,8 @@ const (
 	// read for visitRest times as long as its last read took.
 	visitEvery = time.Second
 	visitRest  = 200
-	// A refused feed is inspected less often the longer that lasts, since each try can leave
-	// an error in the server's log, but at least each refusedLatest. Any other is each inspectEvery.
+	// A refused or unmended feed is inspected less often the longer that lasts, since each try can
+	// leave an error in the server's log, but at least each refusedLatest. Any other is each inspectEvery.
 	refusedLatest = 30 * time.Second
 	inspectEvery  = 5 * time.Minute
 )
@@ -49,8 +49,10 @@ type swept struct {
 	suspect bool
 	// readAt and inspectAt are when a visit may next bring such a step.
 	readAt, inspectAt time.Time
-	// refusedSince is when the feed was last inspected without being refused already.
+	// refusedSince is when the feed was last inspected without being refused or unmended already.
 	refusedSince time.Time
+	// unmended says that the latest inspection could not mend its tracking.
+	unmended bool
 	// readAfter is a snapshot from before the latest read.
 	readAfter cursor.Snapshot
 }
@@ -60,9 +62,11 @@ func (d *driver) noteStep(f *Feed, step feed.Step, was *feed.View, took time.Dur
 	now := time.Now()
 	switch step.(type) {
 	case *feed.Inspect:
-		if was.State != api.StateRefused || f.refusedSince.IsZero() {
+		if was.State != api.StateRefused && !f.unmended || f.refusedSince.IsZero() {
 			f.refusedSince = now
 		}
+		table := f.Target().Table
+		f.unmended = table != nil && table.NeedsMending()
 		f.inspectAt, f.suspect = now.Add(min(now.Sub(f.refusedSince)/2, refusedLatest)), false
 	case *feed.ReadTail:
 		f.readAt, f.readAfter = now.Add(max(visitRest*took, visitEvery, d.opts.Poll)), d.sweep.snapshot
@@ -142,7 +146,7 @@ func (d *driver) visit(now time.Time) {
 	readBefore, dueBefore := now, now
 	for _, f := range d.driven {
 		due := f.inspectAt
-		if f.machine.View().State != api.StateRefused {
+		if f.machine.View().State != api.StateRefused && !f.unmended {
 			due = due.Add(inspectEvery)
 		}
 		if due.Before(dueBefore) && !f.queued && !f.lock.waiting && f.step == nil {

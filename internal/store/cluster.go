@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -73,10 +74,18 @@ func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRela
 	case sqlState(err) == stateNoPrivilege:
 		return refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA gapless TO %[1]s; GRANT SELECT ON gapless.version, gapless.feeds, gapless.pruned TO %[1]s", found.role),
 			"role %s may not read the gapless schema", found.role)
+	case errors.Is(err, pgx.ErrNoRows):
+		return refuseEmptied()
 	case err != nil:
 		return fmt.Errorf("read the version of the gapless schema: %w", err)
 	case version > setupFormat:
 		return refuse("upgrade Gapless", "the gapless schema has version %d, and this Gapless reads up to %d", version, setupFormat)
 	}
 	return nil
+}
+
+// refuseEmptied has the words of begin.sql.
+func refuseEmptied() error {
+	return breach("run DROP SCHEMA gapless CASCADE, and then each gapless track and gapless setup again, with its flags",
+		"the schema gapless has lost its rows, as in a copy of the schema alone")
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/gapless-feed/gapless/internal/filter"
 )
@@ -48,7 +49,7 @@ func (t *Table) CheckFilter(f *filter.Filter) error {
 	}
 	for _, name := range f.Tables() {
 		if _, found := slices.BinarySearchFunc(t.Tracked, name, func(one TrackedTable, name string) int { return cmp.Compare(one.Name, name) }); !found {
-			return fmt.Errorf("the feed has no table %.100q; write its name exactly as it was given to gapless track, or track it", name)
+			return fmt.Errorf("the feed has no table `%.100s`; track it, or write one of these exactly, quotes and all: %.2000s", name, t.trackedNames())
 		}
 	}
 	scoped := slices.ContainsFunc(t.Tracked, func(one TrackedTable) bool { return one.Scope != "" || one.Table == "" })
@@ -56,6 +57,14 @@ func (t *Table) CheckFilter(f *filter.Filter) error {
 		return errors.New("the feed has no scopes; give it a column for them, with gapless track --scope or as the feed's scope, or use a token and a request with none")
 	}
 	return nil
+}
+
+func (t *Table) trackedNames() string {
+	names := make([]string, len(t.Tracked))
+	for i, one := range t.Tracked {
+		names[i] = "`" + one.Name + "`"
+	}
+	return strings.Join(names, ", ")
 }
 
 var canonicalUUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)

@@ -28,6 +28,8 @@ var (
 	reviseSQL string
 	//go:embed setupsql/remove.sql
 	removeSQL string
+	//go:embed setupsql/end.sql
+	endSQL string
 )
 
 // Script is one transaction of SQL that psql can run too.
@@ -77,7 +79,7 @@ func removalSettings(lockTimeout time.Duration, tables ...string) string {
 }
 
 func transactionScript(parts ...string) Script {
-	return Script(beginSQL + "\n" + strings.Join(parts, "\n") + "\nCOMMIT;\n")
+	return Script(beginSQL + "\n" + strings.Join(parts, "\n") + "\n" + endSQL)
 }
 
 func lockTimeoutLiteral(timeout time.Duration) string {

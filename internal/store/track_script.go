@@ -23,6 +23,8 @@ var (
 	trackGrantsSQL string
 	//go:embed tracksql/install.sql
 	installSQL string
+	//go:embed tracksql/mend.sql
+	mendSQL string
 	//go:embed tracksql/remove.sql
 	untrackSQL string
 )
@@ -47,7 +49,7 @@ $$;
 		calls += fmt.Sprintf("CALL gapless.grant_to_reader(%s, %s);\n", quoteLiteral(t.ChangeTable()), quoteLiteral(reader))
 	}
 	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, revision(t.LockTimeout),
-		trackTablesSQL, layoutOf, queriesSQL, fallbackSQL, loggerSQL, triggersSQL, trackGrantsSQL, installSQL, calls)
+		trackTablesSQL, layoutOf, queriesSQL, fallbackSQL, loggerSQL, triggersSQL, trackGrantsSQL, installSQL, mendSQL, calls)
 }
 
 // removal takes the full names of those of the tables that exist.
@@ -58,7 +60,7 @@ func (t Tracking) removal(tables []string) Script {
 		Tables []string `json:"tables"`
 	}
 	// A name inside the DO block could end its dollar quotes.
-	settings := fmt.Sprintf("SELECT set_config('gapless.untracking', %s, true) AS untracking;\n", jsonLiteral(request{t.changeTableName(), t.Tables, tables}))
+	settings := fmt.Sprintf("SET LOCAL gapless.untracking = %s;\n", jsonLiteral(request{t.changeTableName(), t.Tables, tables}))
 	return transactionScript(removalSettings(t.LockTimeout), settings, untrackSQL, removeSQL)
 }
 

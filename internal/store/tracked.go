@@ -50,7 +50,8 @@ type trackingState struct {
 	versions int64
 	lineage  uint64
 	// watched is what versions is made of, as SQL literals.
-	watched watchedObjects
+	watched  watchedObjects
+	mendable bool
 }
 
 // watchedObjects are SQL expressions: feed is an OID, places a text array, and the others OID arrays.
@@ -59,7 +60,8 @@ type watchedObjects struct{ feed, relations, shapes, types, places string }
 // versions is an expression that hashes the versions of their catalog rows.
 func (w watchedObjects) versions() string {
 	return fmt.Sprintf(`(SELECT coalesce(sum(hashtext(version::text)), 0)::int8 FROM (
-		SELECT xmin FROM pg_class WHERE oid = ANY (%[2]s)
+		SELECT xmin FROM pg_class WHERE oid = ANY (%[2]s || %[1]s)
+		UNION ALL SELECT xmin FROM pg_namespace WHERE nspname = 'gapless'
 		UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = ANY (%[2]s)
 		UNION ALL SELECT xmin FROM pg_inherits WHERE inhparent = ANY (%[2]s)
 		UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ANY (%[3]s) AND attnum > 0
@@ -98,6 +100,10 @@ type trackedFacts struct {
 	Off, Odd []string
 	// Its triggers were made for another name if it is Renamed, and another owner or layout if it is Altered.
 	Renamed, Altered bool
+	// Unpinned says that a column is excluded, or the scope, by its name alone.
+	Unpinned bool
+	// Denied is the role that its triggers run as, if that may not write events.
+	Denied string
 }
 
 // readTracking refuses a change table whose triggers could be missing changes.
@@ -120,11 +126,35 @@ func (t *Table) readTracking(ctx context.Context, conn *pgx.Conn) error {
 		if f.Warning != "" {
 			t.warn("%s", f.Warning)
 		}
+		t.tracking.mendable = t.tracking.mendable || len(f.Odd) > 0 || f.Unpinned
 		_, _ = lineage.WriteString(f.Lineage + "\n") // it cannot fail
 		t.Tracked = append(t.Tracked, TrackedTable{f.TrackedStatus, f.Shown})
 	}
 	t.tracking.lineage = lineage.Sum64() | 1<<63 // so that no epoch can pass for it
 	return nil
+}
+
+// NeedsMending reports whether a migration has left something that gapless.mend sets right.
+func (t *Table) NeedsMending() bool { return t.tracking.mendable }
+
+// InspectAndMend is Inspect for a sidecar, which first mends what a migration has left of tracking.
+// If it cannot just now, the table keeps its warning, and the next inspection tries again.
+func InspectAndMend(ctx context.Context, conn *pgx.Conn, feed Source) (*Table, error) {
+	t, err := Inspect(ctx, conn, feed)
+	if err != nil || !t.NeedsMending() {
+		return t, err
+	}
+	failure := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{AccessMode: pgx.ReadWrite}, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `SELECT gapless.mend($1::oid)`, t.OID)
+		return err
+	})
+	if IsTooSlow(failure) {
+		return nil, fmt.Errorf("mend the tracking of %s: %w", t.Name, failure)
+	}
+	if t, err = Inspect(ctx, conn, feed); err == nil && failure != nil {
+		t.warn("the sidecar could not mend the tracking by itself: %v", failure)
+	}
+	return t, err
 }
 
 func (t *Table) describeTracked(ctx context.Context, conn *pgx.Conn) (facts []trackedFacts, err error) {
@@ -156,6 +186,8 @@ func (t *Table) trackingInstalled(ctx context.Context, conn *pgx.Conn) (installe
 	}
 	var version int
 	switch err := conn.QueryRow(ctx, `SELECT version FROM gapless.tracking`).Scan(&version); {
+	case errors.Is(err, pgx.ErrNoRows):
+		return false, refuseEmptied()
 	case err != nil:
 		return false, fmt.Errorf("read the version of tracking: %w", err)
 	case version > trackingFormat:
@@ -179,9 +211,13 @@ func (f *trackedFacts) judge(again func(...string) string) error {
 		return breach(f.Fix, "%s", f.Problem)
 	case len(f.Off) > 0:
 		return breach("enable it, or "+again(name), "trigger %s is missing or disabled, so changes are not logged", f.Off[0])
+	case f.Denied != "":
+		return breach(again(name), "role %s, which the triggers of %s run as, has lost its rights in the schema gapless, so changes are not logged", f.Denied, f.Name)
 	case len(f.Odd) > 0:
 		f.Warning = fmt.Sprintf("trigger %s is not enabled as it was installed, so changes made with session_replication_role = replica are not logged once each; %s",
 			f.Odd[0], again(name))
+	case f.Unpinned:
+		f.Warning = fmt.Sprintf("the scope or an excluded column of %s is known only by its name, so do not rename it yet; %s", f.Name, again(name))
 	case f.Renamed:
 		f.Warning = fmt.Sprintf("%s has been renamed, which makes its triggers slower; %s, after which events call it that", f.Name, again(name))
 	case f.Altered:

@@ -21,9 +21,13 @@ BEGIN
     LOOP
         EXECUTE format('REVOKE ALL ON %s %s FROM %s CASCADE', granted.kind, granted.name, granted.role);
     END LOOP;
+
+    -- Any GRANT on the schema can make the subscribers of tracked tables reload.
+    IF NOT has_schema_privilege('public', 'gapless', 'USAGE') THEN
+        GRANT USAGE ON SCHEMA gapless TO PUBLIC;
+    END IF;
 END
 $$;
 
-GRANT USAGE ON SCHEMA gapless TO PUBLIC;
 GRANT SELECT ON gapless.version, gapless.feeds, gapless.pruned, gapless.last_fold TO PUBLIC;
 GRANT EXECUTE ON FUNCTION gapless.find_id, gapless.measure, gapless.new_generation TO PUBLIC;

@@ -1,6 +1,6 @@
 -- What the catalog has on the tables of the change table $1, all from one snapshot. A sidecar runs this.
 WITH RECURSIVE entry AS MATERIALIZED (
-    SELECT t AS whole, t.*, t.xmin AS version, c.oid IS NOT NULL AS present, c.relowner,
+    SELECT t AS whole, t.*, c.oid IS NOT NULL AS present, c.relowner,
            (SELECT format('%s.%I', c.relnamespace::regnamespace, c.relname) WHERE c.oid IS NOT NULL) AS name_now, parse_ident(t.place) AS first_name
     FROM gapless.tracked t LEFT JOIN pg_class c ON c.oid = t.rel WHERE t.feed = $1::oid
 ), part AS (
@@ -19,7 +19,9 @@ WITH RECURSIVE entry AS MATERIALIZED (
     UNION ALL SELECT number, (SELECT typrelid FROM pg_type WHERE oid = own_type.oid) FROM own_type
 ), fact AS (
     -- Whatever is listed here makes subscribers reload when it changes.
-    SELECT number, format('entry %s %s', version, present) AS fact FROM entry
+    SELECT number, format('entry %s %s', label, present) AS fact FROM entry
+    -- While an owner may not use our schema, its trigger cannot even say that it has lost a change.
+    UNION ALL SELECT number, format('schema %s', n.xmin) FROM entry, pg_namespace n WHERE nspname = 'gapless' AND NOT pg_has_role(relowner, nspowner, 'USAGE')
     UNION ALL SELECT number, format('key %s', (SELECT oid FROM pg_constraint WHERE conrelid = rel AND contype = 'p')) FROM entry
     UNION ALL SELECT number, format('columns %s %s', oid, ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = shape.oid AND attnum > 0 ORDER BY attnum)) FROM shape
     UNION ALL SELECT number, format('labels %s %s', oid, ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = own_type.oid ORDER BY oid)) FROM own_type
@@ -47,9 +49,11 @@ WITH RECURSIVE entry AS MATERIALIZED (
             WHERE relname = first_name[2]::name AND nspname = first_name[1]::name AND c.oid <> rel AND relkind IN ('r', 'p')),
         'off', triggers.off, 'odd', triggers.odd,
         'renamed', name_now <> place,
-        'altered', NOT EXISTS (SELECT FROM pg_proc WHERE oid = to_regproc(format('gapless.log_%s_row', entry.number))
-            AND proowner = relowner AND strpos(prosrc, md5(layout::text)) > 0)) AS one
-    FROM entry JOIN (SELECT number, md5(string_agg(fact, ',' ORDER BY fact COLLATE "C")) FROM fact GROUP BY number) facts (number, lineage) USING (number),
+        'unpinned', gapless.is_unpinned(whole, layout),
+        'denied', CASE WHEN NOT gapless.may_log(pg_get_userbyid(logger.proowner), feed) THEN logger.proowner::regrole END,
+        'altered', (logger.proowner = relowner AND strpos(logger.prosrc, md5(layout::text)) > 0) IS NOT TRUE) AS one
+    FROM entry LEFT JOIN pg_proc logger ON logger.oid = to_regproc(format('gapless.log_%s_row', entry.number))
+    JOIN (SELECT number, md5(string_agg(fact, ',' ORDER BY fact COLLATE "C")) FROM fact GROUP BY number) facts (number, lineage) USING (number),
          gapless.layout_of(rel, choices) layout, LATERAL (
             SELECT array_agg(name) FILTER (WHERE off), array_agg(name) FILTER (WHERE NOT off)
             FROM (SELECT format('%s on %s', w.name, w.rel), state IS NULL OR state = 'D' OR state = 'R' FROM gapless.wrong_triggers(whole) w) wrong (name, off)

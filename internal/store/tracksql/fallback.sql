@@ -15,6 +15,13 @@ BEGIN
 END
 $$;
 
+-- May a role write a feed's events? A restore that leaves out grants takes that from a table's owner.
+CREATE OR REPLACE FUNCTION gapless.may_log(role name, feed regclass) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT has_schema_privilege(role, 'gapless', 'USAGE') AND has_table_privilege(role, feed, 'INSERT')
+       AND has_sequence_privilege(role, 'gapless.lastval_echo', 'UPDATE')
+$$;
+
 -- The little that a table's layout depends on. It is far quicker to get, which counts since every new connection does.
 CREATE OR REPLACE FUNCTION gapless.outline(rel regclass, feed regclass) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -53,7 +60,7 @@ LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     entry record;
 BEGIN
-    IF NOT has_table_privilege(feed, 'INSERT') THEN
+    IF NOT gapless.may_log(current_user, feed) THEN
         RETURN NULL;
     ELSIF gapless.outline(rel, feed) = outline THEN
         RETURN 1;
@@ -76,9 +83,10 @@ $$;
 
 -- Makes every subscriber reload if the transaction commits, since it has changes that could not be
 -- logged. An event that is deleted unread does that, and unlike a counter it makes no writer wait.
-CREATE OR REPLACE FUNCTION gapless.log_loss(feed regclass) RETURNS void
+CREATE OR REPLACE FUNCTION gapless.log_loss(copy jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    feed constant regclass := (gapless.entry(copy)).feed;
     written tid;
 BEGIN
     IF (pg_identify_object('pg_class'::regclass, feed, 0)).schema = 'gapless' THEN
@@ -117,6 +125,8 @@ BEGIN
     layout := gapless.layout_of(entry.rel, entry.choices);
     IF layout.problem IS NOT NULL THEN
         RAISE '%', layout.problem;
+    ELSIF NOT gapless.may_log(current_user, entry.feed) THEN
+        RAISE insufficient_privilege;
     END IF;
     IF op = 'TRUNCATE' THEN
         EXECUTE format('SELECT EXISTS (SELECT FROM %s)', fired_on) INTO refilled;

@@ -67,9 +67,7 @@ BEGIN
     FOR wrong IN SELECT DISTINCT name, enabled, definition FROM gapless.wrong_triggers(entry) LOOP
         EXECUTE format('CREATE OR REPLACE TRIGGER %I %s', wrong.name, wrong.definition);
     END LOOP;
-    FOR wrong IN SELECT * FROM gapless.wrong_triggers(entry) LOOP
-        EXECUTE format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', wrong.rel, CASE wrong.enabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, wrong.name);
-    END LOOP;
+    CALL gapless.enable_triggers(entry);
     INSERT INTO gapless.partitions
     SELECT entry.number, part::oid, pg_relation_filenode(part) FROM gapless.tree(entry.rel) part WHERE part <> entry.rel AND pg_relation_filenode(part) IS NOT NULL
     EXCEPT SELECT * FROM gapless.partitions;
@@ -81,6 +79,11 @@ CREATE OR REPLACE PROCEDURE gapless.track(feed_name text, wishes jsonb, scope te
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1min' AS $$
 DECLARE
     changes constant regclass := gapless.make_feed(feed_name, patience);
+    -- The choices that were made for a change table outlast a DROP of it.
+    known constant gapless.tracked[] := ARRAY(SELECT t FROM gapless.tracked t WHERE t.feed = changes OR pg_relation_filenode(t.feed) IS NULL);
+    readers constant regrole[] := ARRAY(SELECT DISTINCT g.reader FROM gapless.granted g JOIN pg_roles r ON r.oid = g.reader
+        WHERE g.rel IN (SELECT rel FROM unnest(known)) AND has_table_privilege(r.oid, changes, 'SELECT'));
+    sidecar regrole;
     wish record;
     entry gapless.tracked;
     wanted gapless.tracked[] := ARRAY[]::gapless.tracked[];
@@ -89,26 +92,26 @@ DECLARE
 BEGIN
     FOR wish IN SELECT * FROM jsonb_to_recordset(wishes) w (label text, target regclass, excluded text[]) LOOP
         -- Its entry, or else that of the table whose name it has taken.
-        SELECT * INTO entry FROM gapless.tracked t WHERE t.feed = changes AND (t.rel = wish.target OR t.label = wish.label) ORDER BY t.rel = wish.target DESC;
+        SELECT * INTO entry FROM unnest(known) t WHERE t.rel = wish.target OR t.label = wish.label ORDER BY t.feed = changes DESC, t.rel = wish.target DESC;
         -- A new table is no more public than the others: it takes a scope column of theirs that it has.
         entry.choices := gapless.choose(wish.target, entry.choices, coalesce(scope, (
             SELECT min(attname::text) FROM gapless.tracked t JOIN pg_attribute ON attrelid = wish.target AND attname = t.choices -> 'scope' ->> 'name'
             WHERE t.feed = changes AND attname <> 'id' AND entry.number IS NULL)), wish.excluded);
         IF entry.rel IS DISTINCT FROM wish.target THEN
             entry.number := (SELECT coalesce(max(number), 0) + 1 FROM (SELECT number FROM gapless.tracked UNION ALL SELECT number FROM unnest(wanted)) taken);
+        ELSIF entry.place = wish.target::text THEN
+            -- Another spelling of its name must not rename it for subscribers.
+            wish.label := entry.label;
         END IF;
         wanted := wanted || ROW(entry.number, changes, wish.label, wish.target, wish.target::text, entry.choices)::gapless.tracked;
     END LOOP;
 
-    replaced := ARRAY(SELECT t FROM gapless.tracked t
-        WHERE t.feed = changes AND t <> ALL (wanted) AND EXISTS (SELECT FROM unnest(wanted) w WHERE w.rel = t.rel OR w.label = t.label));
+    replaced := ARRAY(SELECT t FROM unnest(known) t
+        WHERE t <> ALL (wanted) AND EXISTS (SELECT FROM unnest(wanted) w WHERE w.rel = t.rel OR w.label = t.label));
     unready := ARRAY(SELECT rel FROM unnest(replaced) UNION SELECT (w).rel FROM (SELECT unnest(wanted)) all_wanted (w) WHERE EXISTS (SELECT FROM gapless.wrong_triggers(w)));
     -- The slow part comes before the locks, so that writers are held up briefly.
     FOREACH entry IN ARRAY wanted LOOP
-        CALL gapless.make_logger(entry, true);
-        IF (SELECT relkind = 'r' FROM pg_class WHERE oid = entry.rel) THEN
-            CALL gapless.make_logger(entry, false);
-        END IF;
+        CALL gapless.make_loggers(entry);
     END LOOP;
     IF cardinality(replaced) > 0 THEN
         CALL gapless.lock_tables(unready || changes, 'ACCESS EXCLUSIVE', patience);
@@ -127,6 +130,9 @@ BEGIN
     FOREACH entry IN ARRAY wanted LOOP
         INSERT INTO gapless.tracked SELECT entry.* ON CONFLICT (number) DO NOTHING;
         CALL gapless.make_triggers(entry);
+    END LOOP;
+    FOREACH sidecar IN ARRAY readers LOOP
+        CALL gapless.grant_tables(changes, sidecar);
     END LOOP;
     IF (SELECT count(*) FROM gapless.tracked WHERE feed = changes) > 1000 THEN
         RAISE USING ERRCODE = 'GL002', MESSAGE = format('%s would have over 1000 tables', changes), HINT = 'divide them among several change tables, with --into';

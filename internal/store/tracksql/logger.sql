@@ -30,15 +30,15 @@ BEGIN
     SELECT string_agg(format($sql$
             WHEN %L THEN
                 IF trusted THEN
-                    %s INTO sole;
+                    %s INTO sole_op, sole_key, sole_scope, sole_data;
                 END IF;
-                IF trusted AND (sole.op IS NOT NULL OR NOT FOUND) THEN
+                IF trusted AND (sole_op IS NOT NULL OR NOT FOUND) THEN
                 ELSIF %s THEN
                     large := true;
                 ELSIF doubted THEN
-                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e);
+                    SELECT array_agg(e.op), array_agg(e.key), array_agg(e.scope), array_agg(e.data) INTO ops, keys, scopes, images FROM (%s) e;
                 ELSE
-                    events := ARRAY(SELECT ROW(e.op, e.key, e.scope, e.data)::gapless.event FROM (%s) e);
+                    SELECT array_agg(e.op), array_agg(e.key), array_agg(e.scope), array_agg(e.data) INTO ops, keys, scopes, images FROM (%s) e;
                 END IF;$sql$, op || n, gapless.sole_query(variants[n], op, old_row, new_row),
         CASE WHEN per_row THEN 'false' ELSE format('EXISTS (SELECT FROM gapless_%s OFFSET 1000)', CASE op WHEN 'DELETE' THEN 'old' ELSE 'new' END) END,
         gapless.corrected_query(entry.rel, variants[n], own), own), '')
@@ -56,8 +56,9 @@ DECLARE
     large boolean := false;
     done boolean := false;
     branch text;
-    sole gapless.event;
-    events gapless.event[];
+    -- A type from the schema gapless would fail the write of an owner who has lost the right to that schema.
+    sole_op text; sole_key json; sole_scope text; sole_data json;
+    ops text[]; keys json[]; scopes text[]; images json[];
     own_lastval bigint;
     fallback text;
 BEGIN
@@ -86,12 +87,20 @@ BEGIN
             EXECUTE fallback USING OLD, NEW;
         EXCEPTION
             WHEN transaction_rollback THEN RAISE;
-            WHEN OTHERS THEN PERFORM gapless.log_loss((gapless.entry(%2$L)).feed);
+            WHEN OTHERS THEN
+                -- Sidecars refuse the feed meanwhile, and the grant that ends this makes subscribers reload.
+                IF has_schema_privilege(to_regnamespace('gapless'), 'USAGE') IS NOT TRUE THEN
+                    RETURN NULL;
+                END IF;
+                PERFORM gapless.log_loss(%2$L);
+                IF NOT has_sequence_privilege('gapless.lastval_echo', 'UPDATE') THEN
+                    RETURN NULL;
+                END IF;
         END;
-    ELSIF sole.op <> '' THEN
-        INSERT INTO %4$s ("table", shared, op, key, scope, data) VALUES (%9$L, %10$L, sole.op, sole.key, sole.scope, sole.data);
-    ELSIF cardinality(events) > 0 THEN
-        INSERT INTO %4$s ("table", shared, op, key, scope, data) SELECT %9$L, %10$L, e.* FROM unnest(events) e;
+    ELSIF sole_op <> '' THEN
+        INSERT INTO %4$s ("table", shared, op, key, scope, data) VALUES (%9$L, %10$L, sole_op, sole_key, sole_scope, sole_data);
+    ELSIF ops IS NOT NULL THEN
+        INSERT INTO %4$s ("table", shared, op, key, scope, data) SELECT %9$L, %10$L, e.* FROM unnest(ops, keys, scopes, images) e;
     ELSE
         RETURN NULL;
     END IF;
@@ -118,7 +127,9 @@ DECLARE
     logger constant text := format('gapless.log_%s%s()', entry.number, CASE WHEN per_row THEN '_row' END);
     body constant text := gapless.logger_body(entry, per_row);
     owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = entry.rel);
-    may_create constant boolean := has_schema_privilege(owner, 'gapless', 'CREATE');
+    -- A new owner must be able to create in the schema, unless a superuser hands the function over.
+    lends constant boolean := NOT has_schema_privilege(owner, 'gapless', 'CREATE') AND NOT (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)
+        AND NOT EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure(logger) AND proowner = owner);
 BEGIN
     IF EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure(logger) AND prosrc = body AND proowner = owner) THEN
         RETURN;
@@ -127,17 +138,28 @@ BEGIN
         SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET enable_seqscan = off
         SET "TimeZone" = 'UTC' SET "DateStyle" = 'ISO, MDY' SET "IntervalStyle" = postgres
         SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary = 'C' AS %L$sql$, logger, body);
-    IF NOT may_create THEN
+    IF lends THEN
         EXECUTE format('GRANT CREATE ON SCHEMA gapless TO %s', owner);
     END IF;
     EXECUTE format('ALTER FUNCTION %s OWNER TO %s', logger, owner);
-    IF NOT may_create THEN
+    IF lends THEN
         EXECUTE format('REVOKE CREATE ON SCHEMA gapless FROM %s', owner);
     END IF;
     CALL gapless.make_private('FUNCTION', logger);
     -- Whoever makes a partition needs this right. The function logs nothing for any other table.
     IF (SELECT relkind = 'p' FROM pg_class WHERE oid = entry.rel) THEN
         EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', logger);
+    END IF;
+END
+$$;
+
+-- A partitioned table has only row triggers.
+CREATE OR REPLACE PROCEDURE gapless.make_loggers(entry gapless.tracked)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    CALL gapless.make_logger(entry, true);
+    IF (SELECT relkind = 'r' FROM pg_class WHERE oid = entry.rel) THEN
+        CALL gapless.make_logger(entry, false);
     END IF;
 END
 $$;

@@ -37,7 +37,7 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
          coalesce(CASE WHEN old_row IS NULL THEN format('EXISTS (SELECT FROM gapless_%s OFFSET 1)', CASE op WHEN 'DELETE' THEN 'old' ELSE 'new' END) END, 'false') many
 $$;
 
--- All events of a firing, in the order of the changes. Each has the columns of gapless.event, and then k1, k2 and so on.
+-- All events of a firing, in the order of the changes. Each has the columns op, key, scope and data, and then k1, k2 and so on.
 CREATE OR REPLACE FUNCTION gapless.events_query(layout gapless.layout, op text, old_row text, new_row text, cached boolean) RETURNS text
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE op

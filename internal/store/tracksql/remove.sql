@@ -2,7 +2,7 @@ DO $$
 DECLARE
     ours constant text := '^(layout_of|image|sole_query|events_query|is_ours|has_key|corrected_query|entry|outline|variants|fitting_variant|last_value|log_loss|list_partition'
         '|log_statement|logger_body|make_logger|wanted_triggers|tree|wrong_triggers|lock_tables|drop_entry|start_over|make_feed|choose|make_triggers'
-        '|track|make_private|grant_to_owners|grant_to_reader)$';
+        '|track|make_private|grant_to_owners|grant_tables|grant_to_reader|may_log|enable_triggers|make_loggers|is_unpinned|is_astray|mend)$';
     request constant jsonb := current_setting('gapless.untracking');
     changes regclass;
     leaving record;
@@ -37,7 +37,7 @@ BEGIN
         EXECUTE format('DROP ROUTINE %s', routine);
     END LOOP;
     DROP TABLE gapless.tracking, gapless.tracked, gapless.partitions, gapless.granted;
-    DROP TYPE gapless.event, gapless.layout;
+    DROP TYPE gapless.layout;
     DROP SEQUENCE gapless.lastval_echo;
 END
 $$;

@@ -38,7 +38,6 @@ BEGIN
     -- The rights on tracked tables that --reader gave, and --remove takes back.
     CREATE TABLE gapless.granted (rel regclass, reader regrole, PRIMARY KEY (rel, reader));
 
-    CREATE TYPE gapless.event AS (op text, key json, scope text, data json);
     CREATE TYPE gapless.layout AS (
         -- The primary key's columns, and the operator that compares each.
         keys    text[],

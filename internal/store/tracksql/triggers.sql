@@ -33,23 +33,49 @@ RETURNS SETOF record LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp A
     WHERE t.tgenabled IS DISTINCT FROM w.enabled
 $$;
 
--- Locks tables and their partitions. Their writers wait for at most patience in all, which
--- is below deadlock_timeout by default, so that in a deadlock it is never they who fail.
+-- Locks tables and their partitions, waiting for at most patience in all. A writer that waits for us looks for a
+-- deadlock after deadlock_timeout. By then we have every lock, or else hold none, so it is never the writer that fails.
 CREATE OR REPLACE PROCEDURE gapless.lock_tables(roots regclass[], mode text, patience interval)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' AS $$
 DECLARE
-    rels constant regclass[] := ARRAY(SELECT part FROM unnest(roots) root, gapless.tree(root) part);
+    rels regclass[] := ARRAY(SELECT part FROM unnest(roots) root, gapless.tree(root) part);
     rel regclass;
     deadline timestamptz;
+    safe_until timestamptz;
+    wait integer;
 BEGIN
     -- This lock delays no writer, and waits long enough for autovacuum to give way.
     FOREACH rel IN ARRAY rels LOOP
         EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', rel);
     END LOOP;
     deadline := clock_timestamp() + patience;
-    FOREACH rel IN ARRAY rels LOOP
-        PERFORM set_config('lock_timeout', greatest(1, extract(epoch FROM deadline - clock_timestamp()) * 1000)::integer::text, true);
-        EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', rel, mode);
+    LOOP
+        safe_until := least(deadline, clock_timestamp() + current_setting('deadlock_timeout')::interval / 2);
+        BEGIN
+            FOREACH rel IN ARRAY rels LOOP
+                wait := extract(epoch FROM CASE rel WHEN rels[1] THEN deadline ELSE safe_until END - clock_timestamp()) * 1000;
+                PERFORM set_config('lock_timeout', greatest(1, wait)::text, true);
+                EXECUTE format('LOCK TABLE ONLY %s IN %s MODE %s', rel, mode, CASE WHEN wait < 1 THEN 'NOWAIT' END);
+            END LOOP;
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            IF deadline - clock_timestamp() < interval '1 ms' THEN
+                RAISE;
+            END IF;
+            rels := rel || array_remove(rels, rel);
+        END;
+    END LOOP;
+END
+$$;
+
+-- Enables a table's triggers as they should be.
+CREATE OR REPLACE PROCEDURE gapless.enable_triggers(entry gapless.tracked)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wrong record;
+BEGIN
+    FOR wrong IN SELECT * FROM gapless.wrong_triggers(entry) LOOP
+        EXECUTE format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', wrong.rel, CASE wrong.enabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, wrong.name);
     END LOOP;
 END
 $$;
