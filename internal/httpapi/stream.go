@@ -48,11 +48,17 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, f *reader.Feed) 
 		if !sendBatch(r.Context(), w, f, batch) || r.Method == http.MethodHead {
 			return nil
 		}
-		sub.Start, sub.Cursor, sub.Wait = feed.AtCursor, batch.Cursor, quiet
+		sub.Start, sub.Cursor, sub.Wait = feed.AtCursor, batch.Cursor, untilBeat(quiet)
 		batch, err = s.Subscriptions.Push(r.Context(), f, sub)
 	}
 	_, _ = fmt.Fprintf(stallGuard{w}, "event: error\ndata: %s\n\n", mustJSON(api.ErrorBody{Error: answerFor(err)}))
 	return nil
+}
+
+// untilBeat shortens quiet by up to a hundredth, so that idle streams share their wake-ups.
+func untilBeat(quiet time.Duration) time.Duration {
+	now := time.Now()
+	return now.Add(quiet).Truncate(quiet / 100).Sub(now)
 }
 
 // sendBatch reports whether the reader is still there.
