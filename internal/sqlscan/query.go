@@ -6,6 +6,7 @@ import "strings"
 // and calls.
 func (s *Scanner) query() Statement {
 	statement := Statement{Kind: Other}
+	s.outline.Query = true
 	// The three tokens before the current one, latest first.
 	last, dot, schema := token{kind: symbol, text: parenthesis}, token{}, token{}
 	for s.token.kind != end {
@@ -19,6 +20,7 @@ func (s *Scanner) query() Statement {
 		case current.kind != word:
 		case current.is("into") && last.is("insert") && s.depth == 0:
 			s.advance()
+			s.outline.Query = false
 			insert := s.insert()
 			insert.Deletes = statement.Deletes
 			return insert

@@ -18,23 +18,31 @@ type Scanner struct {
 	depth, blocks int
 	// closed says that the statement ended in a semicolon.
 	closed bool
+	// size is the whole text's.
+	size    int
+	outline Outline
 }
 
 // Scan starts on text, which must not change while the Scanner is in use.
 func Scan(text []byte, options Options) Scanner {
-	return Scanner{lexer: lexer{rest: text, backslashes: options.Backslashes}, cut: options.Cut}
+	return Scanner{lexer: lexer{rest: text, backslashes: options.Backslashes}, cut: options.Cut, size: len(text)}
 }
 
 // Next returns the next statement that is not empty, if there is one.
 func (s *Scanner) Next() (Statement, bool) {
+	s.outline = Outline{Start: s.offset()}
 	for s.read(); s.token.kind == end; s.read() {
 		if !s.closed {
 			return Statement{}, false
 		}
+		s.outline.Start = s.offset()
 	}
 	statement := s.statement()
 	for s.token.kind != end {
 		s.read()
+	}
+	if s.outline.End = s.offset(); s.closed {
+		s.outline.End--
 	}
 	if s.cut && !s.closed {
 		if statement.Kind != Insert {
@@ -44,6 +52,11 @@ func (s *Scanner) Next() (Statement, bool) {
 	}
 	return statement, true
 }
+
+// Outline describes the statement that Next last returned.
+func (s *Scanner) Outline() Outline { return s.outline }
+
+func (s *Scanner) offset() int { return s.size - len(s.lexer.rest) }
 
 func (s *Scanner) read() {
 	s.token, s.closed = s.lexer.next(), false
@@ -84,7 +97,12 @@ func (s *Scanner) statement() Statement {
 		return s.query()
 	}
 	var room spelling
-	switch verb := s.advance().appendTo(room[:0]); string(verb) {
+	verb := s.advance().appendTo(room[:0])
+	switch string(verb) {
+	case "begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release", "set", "reset", "show":
+		s.outline.Snapshot = TakesNoSnapshot
+	}
+	switch string(verb) {
 	case "select", "with", "values", "table", "declare":
 		return s.query()
 	case "insert":
@@ -125,6 +143,7 @@ func (s *Scanner) utility(verb []byte) Statement {
 	case "prepare":
 		return s.prepare()
 	case "execute":
+		s.outline.Query = true
 		return Statement{Kind: Execute, Effect: Writes, Name: s.token.name()}
 	case "deallocate":
 		return Statement{Kind: Deallocate, Name: s.lastName()}

@@ -11,6 +11,7 @@ type settingKind uint8
 const (
 	otherSetting settingKind = iota
 	waitSetting
+	guardSetting
 	// pathSetting changes which table a bare name stands for.
 	pathSetting
 )
@@ -22,6 +23,8 @@ func kindOfSetting(name []byte) settingKind {
 	switch string(name) {
 	case WaitSetting:
 		return waitSetting
+	case GuardSetting:
+		return guardSetting
 	case "search_path", "schema", "role", "session", "authorization", "session_authorization":
 		return pathSetting
 	}
@@ -43,7 +46,10 @@ func (s *Scanner) set() Statement {
 		s.accept("session")
 	}
 	kind := s.setting()
-	if kind != waitSetting {
+	if s.token.is("snapshot") {
+		s.outline.Snapshot = ImportsSnapshot
+	}
+	if !kind.isOurs() {
 		return Statement{Kind: Other, Shifts: kind == pathSetting}
 	}
 	change := Assignment{Unreadable: true}
@@ -53,7 +59,30 @@ func (s *Scanner) set() Statement {
 		}
 	}
 	change.Local = local
-	return Statement{Kind: Other, Wait: &change}
+	statement := Statement{Kind: Other}
+	statement.assigns(kind, change)
+	return statement
+}
+
+func (k settingKind) isOurs() bool { return k == waitSetting || k == guardSetting }
+
+func (st *Statement) assigns(kind settingKind, change Assignment) {
+	if kind == waitSetting {
+		st.Wait = &change
+	} else {
+		st.Guard = &change
+	}
+}
+
+// MentionsGuard reports whether a text may name gapless.guard. It is much quicker than a scan.
+func MentionsGuard(text []byte) bool {
+	for found := true; found; {
+		_, text, found = bytes.Cut(text, []byte("."))
+		if name := bytes.TrimLeft(text, `" `); len(name) >= len("guard") && bytes.EqualFold(name[:len("guard")], []byte("guard")) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Scanner) reset() Statement {
@@ -61,10 +90,11 @@ func (s *Scanner) reset() Statement {
 		return Statement{Kind: Other, ResetsAll: true}
 	}
 	kind := s.setting()
-	if kind == waitSetting {
-		return Statement{Kind: Other, Wait: &Assignment{Default: true}}
+	statement := Statement{Kind: Other, Shifts: kind == pathSetting}
+	if kind.isOurs() {
+		statement.assigns(kind, Assignment{Default: true})
 	}
-	return Statement{Kind: Other, Shifts: kind == pathSetting}
+	return statement
 }
 
 // assign reads a value, or the keyword that stands for the default.
@@ -87,10 +117,10 @@ func (s *Scanner) setConfig(statement *Statement) {
 		return
 	}
 	var room spelling
-	switch kindOfSetting(name.appendTo(room[:0])) {
+	switch kind := kindOfSetting(name.appendTo(room[:0])); kind {
 	case pathSetting:
 		statement.Shifts = true
-	case waitSetting:
+	case waitSetting, guardSetting:
 		change := Assignment{Unreadable: true}
 		if value := s.argument(); value.isString() || value.is("null") {
 			change = assign(value, "null")
@@ -102,7 +132,7 @@ func (s *Scanner) setConfig(statement *Statement) {
 		default:
 			change = Assignment{Unreadable: true}
 		}
-		statement.Wait = &change
+		statement.assigns(kind, change)
 	case otherSetting:
 	}
 }

@@ -1,13 +1,16 @@
 // Package sqlscan says what PostgreSQL statements are, from their text. It
 // follows the server's rules for quotes and comments but does not parse: what it
-// says of a statement that the server would refuse means nothing. It allocates
-// only for a statement that sets gapless.wait or deletes from several tables.
+// says of a statement that the server would refuse means nothing. A Scanner
+// allocates only for a statement that sets one of our settings or deletes from several tables.
 package sqlscan
 
 import "hash/maphash"
 
-// WaitSetting is the one setting whose values are read.
-const WaitSetting = "gapless.wait"
+// The settings whose values are read.
+const (
+	WaitSetting  = "gapless.wait"
+	GuardSetting = "gapless.guard"
+)
 
 // Kind is what a statement does, as far as its command tag leaves that open.
 type Kind uint8
@@ -63,9 +66,29 @@ type Statement struct {
 	Table   Table
 	Name    Name
 	Deletes Deletes
-	// Wait is the change to gapless.wait, if there is one.
-	Wait *Assignment
+	// Wait and Guard are the changes to gapless.wait and gapless.guard, if there are any.
+	Wait, Guard *Assignment
 }
+
+// Outline is where a statement lies, and what it may mean to a guarded connection.
+type Outline struct {
+	// Start and End are offsets in the text.
+	Start, End int
+	// Query says that it is a query, or may hold one.
+	Query    bool
+	Snapshot Snapshot
+}
+
+// Snapshot is what a statement does about its transaction's snapshot.
+type Snapshot uint8
+
+// The things that a statement can do about the snapshot.
+const (
+	MayTakeSnapshot Snapshot = iota
+	TakesNoSnapshot
+	// ImportsSnapshot adopts another transaction's, which may be of any age.
+	ImportsSnapshot
+)
 
 // Deletes are the tables that a statement names in DELETE, TRUNCATE or a MERGE
 // that deletes.
