@@ -65,6 +65,10 @@ poll: 100ms
 wait: "off"
 wait_timeout: 5s
 
+# Keep applications' own polls of a feed's table (WHERE id > last) from passing an
+# id that may still commit. A connection can set gapless.guard instead.
+guard: "off"
+
 # How long a silent subscriber is still waited for.
 lease: 10s
 

@@ -27,6 +27,9 @@ func (f *Fields) Text() []byte {
 	return text
 }
 
+// Rest returns what has not been read.
+func (f *Fields) Rest() []byte { return f.rest }
+
 // Byte reads one byte.
 func (f *Fields) Byte() byte {
 	if b := f.take(1); b != nil {
@@ -104,6 +107,23 @@ func (f *Fields) ResultFormats() Formats {
 		formats.known = everyColumn
 	}
 	return formats
+}
+
+// IntegerParameter reads one parameter, counted from 1, from what follows the two names in a Bind.
+func (f *Fields) IntegerParameter(number int) (int64, bool) {
+	formats := f.take(2 * int(f.uint16()))
+	isBinary := len(formats) == 2 && formats[1] == 1 || len(formats) >= 2*number && formats[2*number-1] == 1
+	return Integer(f.rest, number-1, isBinary)
+}
+
+// Values returns the columns in the body of a DataRow; nil is NULL.
+func Values(body []byte) [][]byte {
+	f := Read(body)
+	values := make([][]byte, f.uint16())
+	for i := range values {
+		values[i] = f.value()
+	}
+	return values
 }
 
 // Column is one entry of a RowDescription.

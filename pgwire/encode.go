@@ -1,7 +1,9 @@
 package pgwire
 
 import (
+	"encoding/binary"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -12,6 +14,29 @@ func AppendFatal(dst []byte, code SQLState, message string) []byte {
 	return appendMessage(dst, &pgproto3.ErrorResponse{
 		Severity: "FATAL", SeverityUnlocalized: "FATAL", Code: string(code), Message: plain(message),
 	})
+}
+
+// AppendError appends an error that ends a statement.
+func AppendError(dst []byte, code SQLState, message, hint string) []byte {
+	return appendMessage(dst, &pgproto3.ErrorResponse{
+		Severity: "ERROR", SeverityUnlocalized: "ERROR", Code: string(code), Message: plain(message), Hint: hint,
+	})
+}
+
+// AppendTag appends a CommandComplete with a number of rows.
+func AppendTag(dst []byte, command string, rows int64) []byte {
+	return appendMessage(dst, &pgproto3.CommandComplete{CommandTag: strconv.AppendInt([]byte(command+" "), rows, 10)})
+}
+
+// AppendMessage appends a message whose body is these parts, and so many more bytes that the caller sends.
+func AppendMessage(dst []byte, typ byte, more int, parts ...[]byte) []byte {
+	start := len(dst)
+	dst = append(dst, typ, 0, 0, 0, 0)
+	for _, part := range parts {
+		dst = append(dst, part...)
+	}
+	binary.BigEndian.PutUint32(dst[start+1:], uint32(len(dst)-start-1+more))
+	return dst
 }
 
 // AppendWarning appends a notice of severity WARNING.

@@ -23,6 +23,25 @@ type Message []byte
 // Body returns what there is of the body.
 func (m Message) Body() []byte { return m[HeaderSize:] }
 
+// Size returns the size of the whole message, of which m may be only the start.
+func (m Message) Size() int { return int(binary.BigEndian.Uint32(m[1:])) + 1 }
+
+// Head returns as much of the message at the start of src as a Framer would show, if that
+// has arrived. A message with an impossible length has no head, and none is awaited.
+func Head(src []byte) (head Message, arrived bool) {
+	if len(src) < HeaderSize {
+		return nil, false
+	}
+	size := Message(src).Size()
+	switch {
+	case size < HeaderSize || size > math.MaxInt32:
+		return nil, true
+	case len(src) < min(size, maxKept):
+		return nil, false
+	}
+	return src[:min(size, maxKept)], true
+}
+
 // Framer finds the messages in a stream that arrives in pieces of any size.
 // The zero value stands before the first message.
 type Framer struct {

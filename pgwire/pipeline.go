@@ -45,6 +45,12 @@ func (p *Pipeline[T]) Lost() bool { return p.lost }
 // Empty reports whether every request is known to have been answered.
 func (p *Pipeline[T]) Empty() bool { return !p.lost && p.head() == nil }
 
+// Skipping reports whether the server will discard the next request, unless that is a Sync.
+func (p *Pipeline[T]) Skipping() bool { return p.skipping }
+
+// Next returns the request that the next reply will answer, or nil. It is valid until the next call.
+func (p *Pipeline[T]) Next() *Request[T] { return p.head() }
+
 func endsWithReady(request byte) bool {
 	return request == Sync || request == Query || request == FunctionCall
 }

@@ -8,6 +8,7 @@ const (
 	CopyFail     = 'f'
 	Describe     = 'D'
 	Execute      = 'E'
+	Flush        = 'H'
 	FunctionCall = 'F'
 	Parse        = 'P'
 	Password     = 'p'
@@ -29,6 +30,7 @@ const (
 	FunctionCallResponse = 'V'
 	NoData               = 'n'
 	NoticeResponse       = 'N'
+	Notification         = 'A'
 	ParameterStatus      = 'S'
 	ParseComplete        = '1'
 	PortalSuspended      = 's'
@@ -55,6 +57,9 @@ const (
 	ConnectionFailure    SQLState = "08006"
 	ProtocolViolation    SQLState = "08P01"
 	InvalidAuthorization SQLState = "28000"
+	SerializationFailure SQLState = "40001"
+	ProgramLimitExceeded SQLState = "54000"
+	QueryCanceled        SQLState = "57014"
 	TooManyConnections   SQLState = "53300"
 	AdminShutdown        SQLState = "57P01"
 	CannotConnectNow     SQLState = "57P03"

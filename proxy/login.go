@@ -52,6 +52,7 @@ func (s *session) connect(client *handshake, packet pgwire.Startup) error {
 	clientAddr, serverAddr := client.conn.RemoteAddr(), server.RemoteAddr()
 	config := observe.Config{
 		Shared: &p.shared, Startup: packet, Wait: p.options.Wait, Plaintext: !client.encrypted,
+		Guard: p.options.GuardByDefault, CutOff: s.cutOff,
 		Session:  tracker.Session{Server: serverAddr.String(), Dialed: dialed},
 		LoggedIn: func(login observe.Login) { s.loggedIn(login, clientAddr, serverAddr) },
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/backoff"
+	"github.com/gapless-feed/gapless/internal/guard"
 	"github.com/gapless-feed/gapless/proxy/internal/observe"
 	"github.com/gapless-feed/gapless/proxy/internal/relay"
 	"github.com/gapless-feed/gapless/proxy/internal/upstream"
@@ -51,6 +52,9 @@ type Options struct {
 	// Wait is whom a commit waits for, unless its connection sets gapless.wait.
 	Wait        api.Audience
 	WaitTimeout time.Duration
+	// Guard, if set, serves gapless.guard. GuardByDefault turns that on unless a connection sets it.
+	Guard          *guard.Guard
+	GuardByDefault bool
 	// TLS, if set, is offered to clients. TLSRequired refuses those on TCP that decline.
 	TLS         *tls.Config
 	TLSRequired bool
@@ -96,7 +100,7 @@ func New(options Options) (*Proxy, error) {
 		options.Commits = nobody{}
 	}
 	p := &Proxy{options: options, upstream: servers, metrics: newMetrics(options.Metrics), log: newLogger(options.Logger)}
-	p.shared.Wrote, p.shared.Exceeded = options.Commits.Wrote, p.metrics.exceeded
+	p.shared.Wrote, p.shared.Exceeded, p.shared.Guard = options.Commits.Wrote, p.metrics.exceeded, options.Guard
 	p.start = p.loops.Start
 	p.sessions.init(options.MaxConnections)
 	return p, nil

@@ -11,6 +11,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/conninfo"
 	"github.com/gapless-feed/gapless/pgwire"
+	"github.com/gapless-feed/gapless/proxy/internal/observe"
 	"github.com/gapless-feed/gapless/proxy/internal/relay"
 	"github.com/gapless-feed/gapless/proxy/internal/upstream"
 	"github.com/gapless-feed/gapless/tracker"
@@ -36,6 +37,8 @@ type session struct {
 	relay relay.Relay // nil until the server has answered the start-up packet
 	// endWait is set while a commit waits.
 	endWait context.CancelCauseFunc
+	// endErrand ends the latest wait of a poll for its frontier; nil if there has been none.
+	endErrand context.CancelCauseFunc
 }
 
 func (p *Proxy) accept(conn net.Conn) {
@@ -142,6 +145,31 @@ func (s *session) interruptWait() bool {
 	return s.endWait != nil
 }
 
+// Run implements relay.Owner.
+func (s *session) Run(errand observe.Errand) {
+	ctx, end := context.WithCancelCause(s.ctx)
+	defer end(nil)
+	s.mu.Lock()
+	s.endErrand = end
+	s.mu.Unlock()
+	errand(ctx)
+}
+
+func (s *session) interruptErrand() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.endErrand != nil {
+		s.endErrand(observe.ErrCancelled)
+	}
+}
+
+// cutOff is for the observer, which calls it in the middle of the relay's work.
+func (s *session) cutOff(message string) {
+	s.proxy.log.sometimes("a guarded connection passed a limit, and was ended", "reason", message)
+	why := &refusal{code: pgwire.ProgramLimitExceeded, message: message}
+	go s.stop(why, why.fatal())
+}
+
 // cancelQuery serves a cancel request. One with a key that is not ours may be for
 // a session of another sidecar, and the server will know.
 func (p *Proxy) cancelQuery(ctx context.Context, packet pgwire.Startup) {
@@ -151,6 +179,7 @@ func (p *Proxy) cancelQuery(ctx context.Context, packet pgwire.Startup) {
 			return // the server has finished, and might cancel the next statement
 		}
 		route = target.route
+		defer target.interruptErrand() // last, or the request might reach the client's next statement
 	}
 	if err := p.upstream.Cancel(ctx, route, packet); err != nil {
 		p.log.sometimes("cannot pass on a cancel request", "error", err)

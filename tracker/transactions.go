@@ -45,6 +45,20 @@ func (t *Tracker) Transactions() []Transaction {
 	return list
 }
 
+// HoldersOf lists the transactions that may hold an open id, oldest first. The proxy's
+// word narrows them to one.
+func (t *Tracker) HoldersOf(id int64) (holders []Holder) {
+	for _, txn := range t.Transactions() {
+		if txn.IDs.Contains(id) {
+			return []Holder{{PID: txn.PID, Application: txn.Application}}
+		}
+	}
+	for _, keeper := range t.Keepers(idset.Of(id)) {
+		holders = append(holders, keeper.Holder)
+	}
+	return holders
+}
+
 // Blocker returns the holder that has kept the fence from passing for longest.
 func (t *Tracker) Blocker() (Holder, bool) {
 	if holders := t.fence.oldestFirst(); len(holders) > 0 {

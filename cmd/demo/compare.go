@@ -2,14 +2,19 @@ package main
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"math/rand/v2"
+	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gapless-feed/gapless/client"
+	"github.com/gapless-feed/gapless/internal/api"
 )
 
 const (
@@ -21,21 +26,29 @@ const (
 	rollbackOneIn = 10
 )
 
-// compare runs the writers, with the poller and a Gapless subscriber reading
+// compare runs the writers, with two pollers and a Gapless subscriber reading
 // behind them, and counts what each got against the table.
 func compare(ctx context.Context, s *stack, duration time.Duration) (result, error) {
-	var polled, fed []int64
+	var polled, fed, guarded []int64
 	var rolledBack atomic.Int64
 	written := make(chan struct{})
 
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		polled, err = poll(groupCtx, s, written)
+		polled, err = poll(groupCtx, s.server.DSN(), written)
+		return err
+	})
+	settled := make(chan struct{})
+	group.Go(func() (err error) {
+		guarded, err = poll(groupCtx, s.proxyDSN+"&gapless.guard=on", settled)
 		return err
 	})
 	group.Go(func() (err error) {
-		fed, err = subscribe(groupCtx, s, written)
-		return err
+		defer close(settled)
+		if fed, err = subscribe(groupCtx, s, written); err != nil {
+			return err
+		}
+		return awaitNoOpenID(groupCtx, s)
 	})
 	group.Go(func() error {
 		defer close(written)
@@ -48,10 +61,10 @@ func compare(ctx context.Context, s *stack, duration time.Duration) (result, err
 	if err := group.Wait(); err != nil {
 		return result{}, err
 	}
-	committed, err := idsAfter(ctx, s, 0)
+	committed, err := idsAfter(ctx, s.direct, 0)
 	return result{
 		committed: len(committed), rolledBack: rolledBack.Load(),
-		poller: count(polled, committed), gapless: count(fed, committed),
+		poller: count(polled, committed), gapless: count(fed, committed), guarded: count(guarded, committed),
 	}, err
 }
 
@@ -86,17 +99,22 @@ func write(ctx context.Context, dsn string, duration time.Duration, rolledBack *
 	return nil
 }
 
-// poll reads the usual way, and once more after the last write.
-func poll(ctx context.Context, s *stack, written <-chan struct{}) ([]int64, error) {
+// poll reads the usual way, and once more when all is done. Only dsn tells whether it is guarded.
+func poll(ctx context.Context, dsn string, done <-chan struct{}) ([]int64, error) {
+	pool, err := pgxpool.New(ctx, dsn)
+	if err != nil {
+		return nil, err
+	}
+	defer pool.Close()
 	var received []int64
 	var last int64
 	for final := false; !final; {
 		select {
-		case <-written:
+		case <-done:
 			final = true
 		case <-time.After(pollInterval):
 		}
-		ids, err := idsAfter(ctx, s, last)
+		ids, err := idsAfter(ctx, pool, last)
 		if err != nil {
 			return nil, err
 		}
@@ -107,8 +125,8 @@ func poll(ctx context.Context, s *stack, written <-chan struct{}) ([]int64, erro
 	return received, nil
 }
 
-func idsAfter(ctx context.Context, s *stack, last int64) ([]int64, error) {
-	rows, _ := s.direct.Query(ctx, "SELECT id FROM "+table+" WHERE id > $1 ORDER BY id", last)
+func idsAfter(ctx context.Context, pool *pgxpool.Pool, last int64) ([]int64, error) {
+	rows, _ := pool.Query(ctx, "SELECT id FROM "+table+" WHERE id > $1 ORDER BY id", last)
 	return pgx.CollectRows(rows, pgx.RowTo[int64])
 }
 
@@ -139,4 +157,23 @@ func subscribe(ctx context.Context, s *stack, written <-chan struct{}) ([]int64,
 	})
 	err = group.Wait()
 	return received, err
+}
+
+// awaitNoOpenID returns once the last rollbacks have been proven, so that no poller is held back.
+func awaitNoOpenID(ctx context.Context, s *stack) error {
+	for ; ; time.Sleep(pollInterval) {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+"/v1/status", nil)
+		if err != nil {
+			return err
+		}
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err
+		}
+		var status api.Status
+		err = errors.Join(json.NewDecoder(response.Body).Decode(&status), response.Body.Close())
+		if err != nil || status.Feeds[0].Open.Empty() {
+			return err
+		}
+	}
 }

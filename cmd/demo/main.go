@@ -58,8 +58,8 @@ func run(ctx context.Context, opts options, out io.Writer) (err error) {
 		return err
 	}
 	result.print(out)
-	if result.gapless.faulty() {
-		return errors.New("the feed differs from the table, which is a bug in Gapless")
+	if result.gapless.faulty() || result.guarded.faulty() {
+		return errors.New("the feed or the guarded poller differs from the table, which is a bug in Gapless")
 	}
 	if opts.stay {
 		fmt.Fprintf(out, invitation, s.proxyDSN, s.url, table)

@@ -38,10 +38,10 @@ func TestDemo(t *testing.T) {
 
 	conn := pgtest.Connect(t, find(`Connection string +(\S+)`)[0])
 	rows := pgtest.Value[string](t, conn, "SELECT count(*)::text FROM events")
-	find(`^in the table +` + rows + ` +` + rows + `$`)
-	find(`^delivered +\d+ +` + rows + `$`)
-	find(`^lost +[1-9]\d* +0$`)
-	find(`^delivered twice +0 +0$`)
+	find(`^in the table +` + rows + ` +` + rows + ` +` + rows + `$`)
+	find(`^delivered +\d+ +` + rows + ` +` + rows + `$`)
+	find(`^lost +[1-9]\d* +0 +0$`)
+	find(`^delivered twice +0 +0 +0$`)
 
 	feed, err := url.Parse(find(`Feed URL +(\S+)`)[0])
 	pgtest.Must(t, err)

@@ -6,9 +6,9 @@ import (
 )
 
 type result struct {
-	committed       int
-	rolledBack      int64
-	poller, gapless tally
+	committed                int
+	rolledBack               int64
+	poller, gapless, guarded tally
 }
 
 // tally is what one reader got, counted against the table.
@@ -39,16 +39,19 @@ func count(received, committed []int64) tally {
 func (t tally) faulty() bool { return len(t.lost) > 0 || t.extra > 0 }
 
 func (r result) print(out io.Writer) {
-	fmt.Fprintf(out, "%-16s %16s %10s\n", "", "WHERE id > last", "Gapless")
-	row := func(name string, poller, gapless int) { fmt.Fprintf(out, "%-16s %16d %10d\n", name, poller, gapless) }
-	row("in the table", r.committed, r.committed)
-	row("delivered", r.poller.delivered, r.gapless.delivered)
-	row("lost", len(r.poller.lost), len(r.gapless.lost))
-	row("delivered twice", r.poller.extra, r.gapless.extra)
+	fmt.Fprintf(out, "%-16s %16s %10s %16s\n", "", "WHERE id > last", "Gapless", "guarded poller")
+	row := func(name string, figure func(tally) int) {
+		fmt.Fprintf(out, "%-16s %16d %10d %16d\n", name, figure(r.poller), figure(r.gapless), figure(r.guarded))
+	}
+	row("in the table", func(tally) int { return r.committed })
+	row("delivered", func(t tally) int { return t.delivered })
+	row("lost", func(t tally) int { return len(t.lost) })
+	row("delivered twice", func(t tally) int { return t.extra })
 
 	if lost := r.poller.lost; len(lost) > 0 {
 		fmt.Fprintf(out, "\nThe poller never saw id %d: a higher id committed first, and it moved on.\n", lost[0])
 		fmt.Fprintf(out, "It cannot tell such a gap from the %d that rollbacks left. Gapless keeps each\n", r.rolledBack)
-		fmt.Fprintln(out, "gap open until its row commits or is proven never to.")
+		fmt.Fprintln(out, "gap open until its row commits or is proven never to. The guarded poller is the")
+		fmt.Fprintln(out, "same code, with gapless.guard=on in its connection string.")
 	}
 }

@@ -18,21 +18,30 @@ import (
 )
 
 func newCheckCommand() *cobra.Command {
+	var queries []string
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Say whether each table can be a feed, and how to fix it if not",
 		Long: `Check each feed's table, its sequence and the role's grants, and try each kind of
 statement that serve runs. It changes nothing. Exits 1 if serve could not run
-one of them for any feed; warnings alone exit 0.`,
+one of them for any feed; warnings alone exit 0.
+
+With --query, say instead whether gapless.guard would guard a statement, which is
+not run. Exits 1 if it would not.`,
 		Example: `  gapless check --upstream postgres://app@localhost/shop --feed events
-  gapless check --config config.yaml`,
+  gapless check --config config.yaml
+  gapless check --config config.yaml --query 'SELECT * FROM events WHERE id > $1 ORDER BY id'`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withFeeds(cmd, config.Check, store.ConnectReader, func(conn *pgx.Conn, cfg config.Config) error {
+				if len(queries) > 0 {
+					return checkQueries(cmd.Context(), conn, cfg, queries, cmd.OutOrStdout())
+				}
 				return checkFeeds(cmd.Context(), conn, cfg, cmd.OutOrStdout())
 			})
 		},
 	}
+	cmd.Flags().StringArrayVar(&queries, "query", nil, "say whether gapless.guard would guard this `SQL`; repeat for more")
 	config.Check.AddFlags(cmd.Flags())
 	return cmd
 }

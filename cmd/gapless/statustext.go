@@ -40,7 +40,35 @@ func writeStatus(out io.Writer, status api.Status) error {
 			writeSubscribers(w, feed.Subscribers)
 		}
 	}
+	if status.Guard != nil {
+		writeGuard(w, *status.Guard)
+	}
 	return w.Flush()
+}
+
+func writeGuard(w io.Writer, guard api.GuardStatus) {
+	fmt.Fprintln(w, "\ngapless.guard")
+	if len(guard.Pollers) > 0 {
+		writeRow(w, "POLLER", "FEED", "POLLS", "LATEST", "HELD BACK")
+	}
+	for _, p := range guard.Pollers {
+		writeRow(w, cmp.Or(p.Application, "(no name)"), p.Feed, fmt.Sprint(p.Polls), age(p.LastPollMS)+" ago", describeHeldBack(p.HeldBack))
+	}
+	for _, u := range guard.Unguarded {
+		fmt.Fprintf(w, "\n  not guarded, %s from %s: %s\n    %s\n",
+			counted(u.Count, "time"), harmless(cmp.Or(u.Application, "(no name)")), harmless(u.Statement), harmless(u.Advice))
+	}
+}
+
+func describeHeldBack(held *api.HeldBack) string {
+	if held == nil {
+		return "no"
+	}
+	text := fmt.Sprintf("%s from id %d, for %s", counted(held.IDs, "id"), held.At, age(held.ForMS))
+	for i, b := range held.By {
+		text += either(i == 0, ", by ", " or ") + cmp.Or(b.Application, "(no name)") + either(b.PID == 0, " (prepared)", fmt.Sprintf(" (pid %d)", b.PID))
+	}
+	return text
 }
 
 func writeFollower(w io.Writer, follower api.FollowerStatus) {

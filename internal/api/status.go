@@ -20,6 +20,8 @@ type Status struct {
 	Feeds   []FeedStatus `json:"feeds"`
 	// Follower is set by a follower. The rest is then from the sidecar that it uses.
 	Follower *FollowerStatus `json:"follower,omitempty"`
+	// Guard is set once gapless.guard has met a poll here. A follower gives its own.
+	Guard *GuardStatus `json:"guard,omitempty"`
 }
 
 // FollowerStatus describes a sidecar that works through full sidecars.

@@ -49,6 +49,8 @@ type Config struct {
 	Lease       time.Duration
 	Wait        api.Audience
 	WaitTimeout time.Duration
+	// Guard is the default of gapless.guard.
+	Guard bool
 
 	// Token may do everything.
 	Token        string

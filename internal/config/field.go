@@ -39,6 +39,12 @@ func toggle(target *bool) field {
 	return field{define, scalar(target, parseBool).set}
 }
 
+// onOff is a toggle whose flag takes a value, as the setting of a connection does.
+func onOff(target *bool) field {
+	define := func(flags *pflag.FlagSet, name, usage string) { flags.String(name, "off", usage) }
+	return field{define, scalar(target, parseBool).set}
+}
+
 func list[T any](target *[]T, read func(entry) (T, error)) field {
 	define := func(flags *pflag.FlagSet, name, usage string) { flags.StringArray(name, nil, usage) }
 	return field{define, func(e entry) error {

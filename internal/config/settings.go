@@ -84,6 +84,7 @@ func settings(c *Config) []setting {
 		{"lease", Serve, "`DURATION` for which a silent subscriber is still waited for", scalar(&c.Lease, parseLease)},
 		{"wait", Serve, "hold each commit's reply for these `SUBSCRIBERS`: off, all, or a,b", orList(scalar(&c.Wait, parseWait))},
 		{"wait_timeout", Serve, "longest `DURATION` for which a reply is held", scalar(&c.WaitTimeout, ParseDuration)},
+		{"guard", Serve, "`on` to keep applications' own polls of a feed's table from passing an id that may still commit, or off", onOff(&c.Guard)},
 
 		{keyToken, Serve, "bearer `TOKEN` that HTTP requests must carry", scalar(&c.Token, parseToken)},
 		{keyTokenFile, Serve, "`FILE` that holds the token", scalar(&c.Token, ReadToken)},

@@ -161,6 +161,15 @@ func (m *Machine) Transactions() []tracker.Transaction {
 	return m.run.tracker.Transactions()
 }
 
+// Blockers lists those that may hold the lowest open id, as of the latest list of locks.
+func (m *Machine) Blockers() (id int64, holders []tracker.Holder) {
+	if m.run == nil || m.run.tracker.Open().Empty() {
+		return 0, nil
+	}
+	id = m.run.tracker.Open().Min()
+	return id, m.run.tracker.HoldersOf(id)
+}
+
 // takeUp takes up a table that meets the premise.
 func (m *Machine) takeUp(table Table, now time.Time) {
 	old := m.table

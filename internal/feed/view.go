@@ -144,6 +144,11 @@ func (t *Tail) life() cursor.ServerLife {
 	return life
 }
 
+// Continues reports whether what an earlier tail had settled still holds.
+func (t *Tail) Continues(earlier *Tail) bool {
+	return t.Issuer == earlier.Issuer && t.history == earlier.history && t.LowestNeeded() >= earlier.LowestNeeded()
+}
+
 // Generation names the tail's history for people.
 func (t *Tail) Generation() string { return GenerationText(t.history) }
 

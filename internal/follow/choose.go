@@ -109,6 +109,9 @@ func (f *Follower) watchAs(s *source) {
 		watch.Tables = append(watch.Tables, table)
 	}
 	f.opts.Watch(watch)
+	if f.opts.Guard != nil {
+		f.opts.Guard(*s.tables, s.expected)
+	}
 }
 
 // use returns the source in use. If there is none, the error is a refusedError unless

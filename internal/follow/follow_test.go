@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/frontier"
 	"github.com/gapless-feed/gapless/internal/rights"
 	"github.com/gapless-feed/gapless/proxy"
 	"github.com/gapless-feed/gapless/tracker"
@@ -60,6 +61,10 @@ func (s *scripted) Wake(wake Wake) {
 }
 
 func (s *scripted) Wait(ctx context.Context, _ api.Audience) error { return s.wait(ctx) }
+
+func (s *scripted) Ask(context.Context, frontier.Question) (frontier.Answer, error) {
+	return frontier.Answer{}, nil
+}
 
 func (s *scripted) LookUp(_ context.Context, logins []Login) (Lookup, error) {
 	found := Lookup{Server: *s.server.Load()}

@@ -24,7 +24,9 @@ type Options struct {
 	// DefaultWait is the audience of connections that choose none.
 	DefaultWait api.Audience
 	// Watch tells the proxy what to look for.
-	Watch   func(proxy.Watch)
+	Watch func(proxy.Watch)
+	// Guard, if set, is told the same tables, and the names and patterns of those that may yet be found.
+	Guard   func(found []Table, expected []string)
 	Version string
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
@@ -35,12 +37,13 @@ type Follower struct {
 	opts             Options
 	upstream, direct Place
 	// id lets the follower recognise its own answers.
-	id      string
-	token   atomic.Pointer[string]
-	metrics metrics
-	wakes   wakes
-	logins  logins
-	running sync.WaitGroup
+	id       string
+	token    atomic.Pointer[string]
+	metrics  metrics
+	wakes    wakes
+	logins   logins
+	readings readings
+	running  sync.WaitGroup
 	// settled is closed once a sidecar is in use, or each has been tried.
 	settled chan struct{}
 	settle  func()

@@ -3,9 +3,9 @@
 // Service runs in each full sidecar, and a Follower uses them.
 //
 // A follower holds no feed logic, and no proof of a feed rests on its word. Its wakes
-// only bring reads forward, and its leases are the full sidecar's. The one thing that
-// it must get right is that a wait goes to a sidecar of the server that committed
-// (verify.go).
+// only bring reads forward, and its leases and frontiers are the full sidecar's. The one
+// thing that it must get right is that a wait goes to a sidecar of the server that
+// committed (verify.go).
 //
 // This package is not a supported Go API.
 package follow
@@ -21,10 +21,11 @@ import (
 const Path = "/v1/follow/"
 
 const (
-	routeWatch  = Path + "watch"  // GET: a stream of updates, one a line
-	routeWake   = Path + "wake"   // POST a Wake
-	routeLookup = Path + "lookup" // POST a lookupRequest, for a Lookup
-	routeWait   = Path + "wait"   // POST a waitRequest
+	routeWatch    = Path + "watch"    // GET: a stream of updates, one a line
+	routeWake     = Path + "wake"     // POST a Wake
+	routeLookup   = Path + "lookup"   // POST a lookupRequest, for a Lookup
+	routeWait     = Path + "wait"     // POST a waitRequest
+	routeFrontier = Path + "frontier" // POST a frontier.Question, for a frontierAnswer
 
 	// Requests and answers carry the version. Within one, fields may be added, and
 	// each side skips those that it does not know.
@@ -55,6 +56,8 @@ func NewServerID(database string, started time.Time) ServerID {
 type update struct {
 	Health Health  `json:"health"`
 	Tables []Table `json:"tables,omitzero"`
+	// Expected goes with Tables. It has the names and patterns of those that may yet be found.
+	Expected []string `json:"expected,omitempty"`
 }
 
 // Health is how a full sidecar stands with its database.
@@ -80,6 +83,8 @@ type Health struct {
 type Table struct {
 	Feed      string     `json:"feed"`
 	Relations []Relation `json:"relations"`
+	// ID is the name of the id column.
+	ID string `json:"id"`
 }
 
 // Relation is a table or one of its partitions.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/frontier"
 	"github.com/gapless-feed/gapless/internal/rights"
 )
 
@@ -34,6 +36,8 @@ type Sidecar interface {
 	LookUp(context.Context, []Login) (Lookup, error)
 	// Wait is that of gapless.wait.
 	Wait(context.Context, api.Audience) error
+	// Ask is that of guard.Source.
+	Ask(context.Context, frontier.Question) (frontier.Answer, error)
 }
 
 // Service serves a full sidecar's followers. It keeps nothing about any of them.
@@ -46,6 +50,7 @@ type Service struct {
 	mu sync.Mutex
 	// tables is never nil, and revision counts its changes.
 	tables   []Table
+	expected []string
 	revision int
 	// changed is closed, and replaced, when there may be something to tell.
 	changed chan struct{}
@@ -60,6 +65,7 @@ func NewService(sidecar Sidecar, metrics prometheus.Registerer) *Service {
 	s.routes.Handle("POST "+routeWake, answer(s.wake))
 	s.routes.Handle("POST "+routeLookup, answer(s.lookUp))
 	s.routes.Handle("POST "+routeWait, answer(s.wait))
+	s.routes.Handle("POST "+routeFrontier, answer(s.frontier))
 	s.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, api.Errorf(api.CodeNotFound, "followers have no route %.20s %.100q", r.Method, r.URL.Path))
 	})
@@ -67,11 +73,11 @@ func NewService(sidecar Sidecar, metrics prometheus.Registerer) *Service {
 }
 
 // SetTables tells the followers what to watch, and has them told the sidecar's health at once.
-func (s *Service) SetTables(tables []Table) {
+func (s *Service) SetTables(tables []Table, expected ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if tables = append([]Table{}, tables...); !reflect.DeepEqual(tables, s.tables) {
-		s.tables = tables
+	if tables = append([]Table{}, tables...); !reflect.DeepEqual(tables, s.tables) || !slices.Equal(expected, s.expected) {
+		s.tables, s.expected = tables, expected
 		s.revision++
 	}
 	s.announce()
@@ -117,7 +123,7 @@ func (s *Service) watch(w http.ResponseWriter, r *http.Request) {
 		var next update
 		s.mu.Lock()
 		if told != s.revision {
-			next.Tables, told = s.tables, s.revision
+			next.Tables, next.Expected, told = s.tables, s.expected, s.revision
 		}
 		changed := s.changed
 		s.mu.Unlock()

@@ -31,9 +31,10 @@ type source struct {
 	lookingUp chan struct{}
 
 	// Follower.mu guards the rest. failure is nil while the stream of updates is open.
-	failure error
-	health  Health
-	tables  *[]Table
+	failure  error
+	health   Health
+	tables   *[]Table
+	expected []string
 	// state and reason are what choose last made of those.
 	state  api.SidecarState
 	reason string
@@ -112,7 +113,7 @@ func (f *Follower) listen(ctx context.Context, s *source, heard func()) error {
 		f.mu.Lock()
 		s.failure, s.health = nil, next.Health
 		if next.Tables != nil {
-			s.tables = &next.Tables
+			s.tables, s.expected = &next.Tables, next.Expected
 		}
 		f.choose()
 		f.mu.Unlock()

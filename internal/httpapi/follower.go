@@ -22,7 +22,8 @@ import (
 // FollowerOptions configure a follower's handler. All are required.
 type FollowerOptions struct {
 	Follower *follow.Follower
-	// Access, Metrics and WaitTimeout are as in Options.
+	// The rest are as in Options.
+	Guard       func(shown func(feed string) bool) *api.GuardStatus
 	Access      func() Access
 	Metrics     http.Handler
 	WaitTimeout time.Duration
@@ -155,6 +156,7 @@ type forwardedStatus struct {
 	Version  string             `json:"version"`
 	Feeds    []json.RawMessage  `json:"feeds"`
 	Follower api.FollowerStatus `json:"follower"`
+	Guard    *api.GuardStatus   `json:"guard,omitempty"`
 }
 
 // status answers even if no sidecar does, since it then says why.
@@ -166,6 +168,7 @@ func (s *followerServer) status(w http.ResponseWriter, r *http.Request) {
 			status.Follower.Problem = "cannot get the status of the sidecar in use: " + err.Error()
 		}
 	}
+	status.Guard = s.Guard(rights.From(r.Context()).Covers)
 	if !rights.From(r.Context()).CoversAll() {
 		hideOtherFeeds(&status.Follower)
 	}

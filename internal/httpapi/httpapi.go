@@ -31,6 +31,8 @@ type Options struct {
 	Subscriptions subscribe.Service
 	// Relays reports whether a backend serves a connection through the proxy.
 	Relays func(pid uint32) bool
+	// Guard describes the guarded polls of the feeds that are shown.
+	Guard func(shown func(feed string) bool) *api.GuardStatus
 	// Metrics is what the function Metrics returns.
 	Metrics     http.Handler
 	WaitTimeout time.Duration

@@ -25,6 +25,7 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 		})
 	}
 	all.Wait()
+	status.Guard = s.Guard(rights.From(r.Context()).Covers)
 	writeJSON(w, http.StatusOK, status)
 }
 

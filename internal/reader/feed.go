@@ -45,6 +45,9 @@ type Feed struct {
 	// movedAt is when a row was last read or deleted.
 	movedAt atomic.Pointer[time.Time]
 
+	// blockers is nil unless an id was open at the latest list of locks.
+	blockers atomic.Pointer[blockers]
+
 	// sleepers are woken with the tail from before the news, unless the news is only rows.
 	sleepers filter.Sleepers[*feed.Tail]
 
@@ -122,7 +125,7 @@ func (f *Feed) Target() Target { return *f.target.Load() }
 func (f *Feed) setTarget(next Target) {
 	old := f.target.Swap(&next)
 	was, is := old.Table, next.Table
-	if old.Backend.PID != next.Backend.PID || is != nil && (was == nil || was.HasRules != is.HasRules || !slices.Equal(was.Relations, is.Relations)) {
+	if old.Backend.PID != next.Backend.PID || is != nil && (was == nil || was.ID != is.ID || was.HasRules != is.HasRules || !slices.Equal(was.Relations, is.Relations)) {
 		f.reader.targetsChanged = true
 	}
 }

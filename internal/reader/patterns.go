@@ -91,13 +91,22 @@ func (r *Reader) setMatched(configured *[]config.Feed, matched matches) {
 // Missing is for a name that no feed has. It returns nil if one now does, since its
 // table has just been made.
 func (r *Reader) Missing(ctx context.Context, name string) error {
-	covered := slices.ContainsFunc(*r.list.configured.Load(), func(f config.Feed) bool {
-		pattern, err := sqlname.ParsePattern(f.Table)
-		return err == nil && f.IsPattern() && pattern.Matches(name)
-	})
+	covered := slices.ContainsFunc(*r.list.configured.Load(), func(f config.Feed) bool { return f.IsPattern() && covers(f.Table, name) })
 	if !covered || !sqlname.IsQualified(name) {
 		return api.Errorf(api.CodeUnknownFeed, "there is no feed %.100q", name)
 	}
+	if err := r.relist(ctx); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(r.Feeds(), func(f *Feed) bool { return f.Name() == name }) {
+		return nil
+	}
+	// As for a table that is named outright, a subscriber may come before the migration.
+	return unavailable(name, feed.Condition{State: api.StateWaiting, Reason: "a pattern covers it, but no table has that name yet"})
+}
+
+// relist returns once the patterns' tables have been listed anew.
+func (r *Reader) relist(ctx context.Context) error {
 	if _, err := r.Backend(); err != nil {
 		return err
 	}
@@ -105,15 +114,12 @@ func (r *Reader) Missing(ctx context.Context, name string) error {
 	r.notify()
 	select {
 	case <-listed:
+		return nil
 	case <-time.After(silenceLimit):
+		return api.Errorf(api.CodeUnavailable, "%s. Keep the cursor and retry", silent.Reason)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if slices.ContainsFunc(r.Feeds(), func(f *Feed) bool { return f.Name() == name }) {
-		return nil
-	}
-	// As for a table that is named outright, a subscriber may come before the migration.
-	return unavailable(name, feed.Condition{State: api.StateWaiting, Reason: "a pattern covers it, but no table has that name yet"})
 }
 
 // Ready returns nil unless a pattern's tables are unknown, or too many. Each feed has its own Ready.

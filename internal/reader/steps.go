@@ -114,6 +114,7 @@ func (d *driver) listLocks(ctx context.Context, first *Feed, asked *feed.ListLoc
 			if m.step.Done(holders[tables[i].Sequence.OID], now); m.listing.wanted.Load() {
 				m.listing.transactions = m.machine.Transactions()
 			}
+			m.noteBlockers()
 		}
 		close(m.listing.done)
 		if m.publish(); m.Feed != first && !m.queued {

@@ -28,6 +28,8 @@ type view struct {
 	// with the tail's run.
 	target Target
 	run    context.Context //nolint:containedctx // see Feed.run
+	// frontiers count only while the view is serving.
+	frontiers frontiers
 	// superseded is closed when any later view is published, and changed when one
 	// is that a waiting subscriber would care about.
 	superseded, changed chan struct{}
@@ -43,6 +45,7 @@ func (f *Feed) publish() {
 		f.reader.announceTargets()
 	}
 	next := &view{View: latest, target: f.Target(), run: f.run, superseded: make(chan struct{}), changed: old.changed}
+	next.frontiers = old.frontiersAfter(latest)
 	changed := latest.Differs(old.View)
 	if changed {
 		next.changed = make(chan struct{})

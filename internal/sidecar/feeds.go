@@ -28,14 +28,16 @@ type feedSet struct {
 	watch func(proxy.Watch)
 	// database is the feeds', if proxied connections name it as the reader does; otherwise "".
 	database atomic.Pointer[string]
+	byName   atomic.Pointer[map[string]*reader.Feed]
 }
 
 func newFeedSet(cfg config.Config, hub *confirm.Hub, log *slog.Logger, registry prometheus.Registerer) *feedSet {
 	s := &feedSet{hub: hub, pooled: cfg.Direct != "", defaultWait: cfg.Wait, watch: func(proxy.Watch) {}}
 	s.database.Store(new(""))
+	s.byName.Store(&map[string]*reader.Feed{})
 	s.reader = reader.New(context.Background(), reader.Options{
 		Server: cfg.OwnServer(), Connections: cfg.DBConnections - 1, Pooled: s.pooled, Poll: cfg.Poll, Epochs: hub,
-		Logger: log, Metrics: reader.NewMetrics(registry), Listed: s.tellHub, Changed: s.rewatch,
+		Logger: log, Metrics: reader.NewMetrics(registry), Listed: s.listed, Changed: s.rewatch,
 	})
 	hub.SetWake(s.reader.Wrote)
 	return s
@@ -43,11 +45,12 @@ func newFeedSet(cfg config.Config, hub *confirm.Hub, log *slog.Logger, registry 
 
 func (s *feedSet) all() []*reader.Feed { return s.reader.Feeds() }
 
-func (s *feedSet) tellHub(feeds []*reader.Feed) {
-	confirmed := make([]confirm.Feed, len(feeds))
+func (s *feedSet) listed(feeds []*reader.Feed) {
+	confirmed, byName := make([]confirm.Feed, len(feeds)), make(map[string]*reader.Feed, len(feeds))
 	for i, f := range feeds {
-		confirmed[i] = f
+		confirmed[i], byName[f.Name()] = f, f
 	}
+	s.byName.Store(&byName)
 	s.hub.SetFeeds(confirmed)
 }
 

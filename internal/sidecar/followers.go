@@ -8,6 +8,8 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/follow"
+	"github.com/gapless-feed/gapless/internal/frontier"
+	"github.com/gapless-feed/gapless/internal/sqlname"
 	"github.com/gapless-feed/gapless/internal/store"
 )
 
@@ -61,7 +63,7 @@ func (s *followed) unready() error {
 func (s *followed) tables() (tables []follow.Table) {
 	for _, f := range s.feeds.all() {
 		if found := f.Target().Table; found != nil {
-			table := follow.Table{Feed: f.Name()}
+			table := follow.Table{Feed: f.Name(), ID: sqlname.Unquote(found.ID)}
 			for _, r := range found.Relations {
 				table.Relations = append(table.Relations, follow.Relation(r))
 			}
@@ -101,6 +103,11 @@ func setOf(names []string) map[string]bool {
 // Wait implements follow.Sidecar.
 func (s *followed) Wait(ctx context.Context, audience api.Audience) error {
 	return s.feeds.hub.WaitEverywhere(ctx, audience)
+}
+
+// Ask implements follow.Sidecar.
+func (s *followed) Ask(ctx context.Context, question frontier.Question) (frontier.Answer, error) {
+	return s.feeds.Ask(ctx, question)
 }
 
 // LookUp implements follow.Sidecar.

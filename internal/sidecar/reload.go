@@ -56,6 +56,7 @@ func needRestart(old, next config.Config) []string {
 		"lease":            old.Lease != next.Lease,
 		"wait":             !old.Wait.Equal(next.Wait),
 		"wait_timeout":     old.WaitTimeout != next.WaitTimeout,
+		"guard":            old.Guard != next.Guard,
 		"tls_cert":         (old.TLSCert == "") != (next.TLSCert == ""),
 		"tls_required":     old.TLSRequired != next.TLSRequired,
 		"http_tls_cert":    (old.HTTPTLSCert == "") != (next.HTTPTLSCert == ""),

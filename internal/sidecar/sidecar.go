@@ -20,6 +20,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/confirm"
 	"github.com/gapless-feed/gapless/internal/follow"
+	"github.com/gapless-feed/gapless/internal/guard"
 	"github.com/gapless-feed/gapless/internal/httpapi"
 	"github.com/gapless-feed/gapless/internal/retain"
 	"github.com/gapless-feed/gapless/internal/subscribe"
@@ -57,6 +58,7 @@ type sidecar struct {
 	access       atomic.Pointer[httpapi.Access]
 	certificates certificates
 	proxy        *proxy.Proxy // nil if it is off
+	guard        *guard.Guard
 	http         *http.Server
 
 	// A follower has only the last of these, and a full sidecar only the others.
@@ -149,6 +151,7 @@ func assemble(opts Options) (*sidecar, error) {
 	} else if handler, err = s.assembleFollower(&relaying, registry, opts.Version); err != nil {
 		return nil, err
 	}
+	relaying.Guard, relaying.GuardByDefault = s.guard, cfg.Guard
 	if cfg.Listen != config.ListenOff {
 		if s.proxy, err = proxy.New(relaying); err != nil {
 			return nil, err
@@ -177,21 +180,24 @@ func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Reg
 		Lease:   cfg.Lease, WaitsByDefault: !cfg.Wait.Off(), Logger: s.log, Metrics: registry,
 	})
 	s.feeds = newFeedSet(cfg, s.hub, s.log, registry)
+	s.guard = guard.New(s.feeds, s.log, registry)
 	s.pruner = s.newPruner(registry)
 	ready := func() error { return errors.Join(s.feeds.reader.Ready(), s.hub.Ready()) }
 	followed := newFollowed(cfg, s.feeds, ready)
 	s.followers = follow.NewService(followed, registry)
 	s.feeds.watch = func(watch proxy.Watch) {
 		s.setWatch(watch)
-		s.followers.SetTables(followed.tables())
+		found, expected := followed.tables(), s.feeds.reader.Expected()
+		s.guardTables(found, expected)
+		s.followers.SetTables(found, expected...)
 	}
 	relaying.Commits, relaying.PasswordCommand = s.feeds, cfg.PasswordCommand
 	return httpapi.New(httpapi.Options{
 		Feeds: s.feeds.all, Access: s.currentAccess, Ready: ready, Missing: s.feeds.reader.Missing, Followers: s.followers,
 		Subscriptions: subscribe.Service{Hub: s.hub, Lease: cfg.Lease},
 		Relays:        func(pid uint32) bool { return s.proxy != nil && s.proxy.Relays(pid) },
-		Metrics:       httpapi.Metrics(registry),
-		WaitTimeout:   cfg.WaitTimeout, Version: version,
+		Metrics:       httpapi.Metrics(registry), Guard: s.guard.Status,
+		WaitTimeout: cfg.WaitTimeout, Version: version,
 	})
 }
 
@@ -199,14 +205,16 @@ func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Reg
 func (s *sidecar) assembleFollower(relaying *proxy.Options, registry *prometheus.Registry, version string) (_ http.Handler, err error) {
 	cfg := s.config
 	s.follower, err = follow.New(follow.Options{
-		Upstream: cfg.Upstream, Direct: cfg.Direct, DefaultWait: cfg.Wait, Watch: s.setWatch, Version: version, Logger: s.log, Metrics: registry,
+		Upstream: cfg.Upstream, Direct: cfg.Direct, DefaultWait: cfg.Wait, Watch: s.setWatch, Guard: s.guardTables,
+		Version: version, Logger: s.log, Metrics: registry,
 	})
 	if err != nil {
 		return nil, err
 	}
+	s.guard = guard.New(s.follower, s.log, registry)
 	relaying.Commits, relaying.LoggedIn, relaying.Primary = s.follower, s.follower.LoggedIn, s.follower.Primary
 	return httpapi.NewFollower(httpapi.FollowerOptions{
-		Follower: s.follower, Access: s.currentAccess, Metrics: httpapi.Metrics(registry), WaitTimeout: cfg.WaitTimeout,
+		Follower: s.follower, Access: s.currentAccess, Metrics: httpapi.Metrics(registry), Guard: s.guard.Status, WaitTimeout: cfg.WaitTimeout,
 	}), nil
 }
 

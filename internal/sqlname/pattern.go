@@ -111,6 +111,9 @@ func (p Pattern) Matches(name string) bool {
 	return p.table.matches(strings.Join(named.table, "*"))
 }
 
+// MatchesTable reports whether the pattern covers a table of this name, unquoted, in some schema.
+func (p Pattern) MatchesTable(name string) bool { return p.table.matches(name) }
+
 func (g glob) matches(name string) bool {
 	if len(g) < 2 {
 		return len(g) == 1 && name == g[0]

@@ -30,7 +30,11 @@
  */
 /** @typedef {{url: string, state: string, reason?: string, in_use: boolean}} Followed */
 /** @typedef {{version: string, problem?: string, sidecars: Followed[]}} Follower */
-/** @typedef {{version: string, feeds: Feed[], follower?: Follower}} Status */
+/** @typedef {{at: Digits, ids: Digits, for_ms: Digits, by: {pid: Digits, application: string}[]}} HeldBack */
+/** @typedef {{feed: string, application: string, polls: Digits, last_poll_ms: Digits, held_back?: HeldBack}} Poller */
+/** @typedef {{feed: string, application: string, statement: string, advice: string, count: Digits}} Unguarded */
+/** @typedef {{pollers: Poller[], unguarded: Unguarded[]}} Guard */
+/** @typedef {{version: string, feeds: Feed[], follower?: Follower, guard?: Guard}} Status */
 /** @typedef {"committed" | "open" | "dead" | "settled"} Fate */
 /** @typedef {{lo: bigint, hi: bigint, fate: Fate}} Run */
 /** @typedef {{at: number, events: number}} Sample */
@@ -395,6 +399,41 @@ function followerCard(follower) {
     ...table(["Sidecar", "Trouble", "State"], follower.sidecars, followedCells));
 }
 
+/**
+ * @param {Poller} poller
+ * @returns {Child[][]}
+ */
+function pollerCells({ feed, application, polls, last_poll_ms, held_back }) {
+  const blockers = (held_back ? held_back.by : []).flatMap((blocker, i) => [
+    i === 0 ? " by " : " or ", named(blocker.application || "(no name)"), el("small", {}, blocker.pid === "0" ? " prepared" : ` pid ${blocker.pid}`),
+  ]);
+  const state = held_back
+    ? [badge("warn", "held back"), ` ${counted(held_back.ids, "id")} from id ${held_back.at}, for ${duration(held_back.for_ms)}`, ...blockers]
+    : [badge("good", "not held back")];
+  return [[named(application || "(no name)")], [named(feed)], state, [grouped(polls)], [`${duration(last_poll_ms)} ago`]];
+}
+
+/**
+ * @param {Unguarded} unguarded
+ * @returns {Child[][]}
+ */
+function unguardedCells({ feed, application, statement, advice, count }) {
+  return [[named(application || "(no name)")], [named(feed)], [el("p", { class: "ids" }, named(statement)), el("small", {}, advice)], [grouped(count)]];
+}
+
+/**
+ * @param {Guard} guard
+ * @returns {Element}
+ */
+function guardCard({ pollers, unguarded }) {
+  const heldFirst = [...pollers].sort((a, b) => Number(!a.held_back) - Number(!b.held_back));
+  return el("section", { class: "feed guard" },
+    el("div", { class: "title" }, el("h2", {}, "Guarded pollers"), quiet("connections through this sidecar with gapless.guard on")),
+    ...(pollers.length > 0 ? table(["Application", "Feed", "State", "Polls", "Latest"], heldFirst, pollerCells) : []),
+    ...(unguarded.length > 0 ? [el("div", {}, el("h3", {}, "Statements that cannot be guarded, and can miss events"),
+      ...table(["Application", "Feed", "Statement", "Runs"], unguarded, unguardedCells))] : []));
+}
+
 // Polling
 
 /**
@@ -439,6 +478,7 @@ function draw(status, plots) {
   const main = byId("feeds");
   const slots = Math.floor(main.clientWidth / SLOT_PIXELS) - 2;
   const cards = status.feeds.map((feed) => card(feed, plots.get(feed.name) || [], slots));
+  if (status.guard) cards.unshift(guardCard(status.guard));
   if (status.follower) cards.unshift(followerCard(status.follower));
   patch(main, cards.length > 0 ? cards : [quiet("This sidecar serves no feed. Name a table with --feed.")]);
   say("version", status.version);

@@ -3,6 +3,7 @@ package observe
 import (
 	"sync/atomic"
 
+	"github.com/gapless-feed/gapless/internal/guard"
 	"github.com/gapless-feed/gapless/internal/sqlscan"
 	"github.com/gapless-feed/gapless/tracker"
 )
@@ -49,6 +50,8 @@ type Shared struct {
 	Wrote func(*tracker.Session)
 	// Exceeded is told when an observer passes a limit.
 	Exceeded func(Limit)
+	// Guard is nil if gapless.guard means nothing.
+	Guard *guard.Guard
 
 	catalog atomic.Pointer[catalog]
 }

@@ -77,7 +77,7 @@ func (o *Observer) start(r *paired) {
 		run.plan, _ = o.prepared.portals.get(r.Data.portal)
 		run.later = false
 	default:
-		run.plan, run.later = plan{Statement: r.Data.statement}, r.Data.later
+		run.plan, run.later = plan{Statement: r.Data.statement, source: r.Data.source}, r.Data.later
 	}
 	run.insertsOnly = run.Kind == sqlscan.Insert && !run.Upserts
 	if run.Kind == sqlscan.Execute {

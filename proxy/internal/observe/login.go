@@ -65,7 +65,7 @@ func (o *Observer) loginReply(typ byte, msg pgwire.Message) verdict {
 			return verdict{before: l.onStandby, drop: true}
 		}
 		if !o.passive {
-			return warn(o.wait.current.problem)
+			return verdict{before: append(warn(o.settings.wait.current.problem).before, warn(o.settings.guard.current.problem).before...)}
 		}
 	}
 	return verdict{}

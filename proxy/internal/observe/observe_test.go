@@ -104,7 +104,7 @@ func play(t *testing.T, e exchange, size int, wait api.Audience) (output []byte,
 	})
 	for range 2 {
 		for piece := range slices.Chunk(e.requests, size) {
-			o.FromClient(piece)
+			o.FromClient(nil, piece)
 		}
 		for piece := range slices.Chunk(e.replies, size) {
 			output = append(output, o.FromServer(nil, piece)...)
@@ -159,7 +159,7 @@ func TestRelayedMessagesAreNotCopiedAndAllocateNothing(t *testing.T) {
 	for name, e := range relayed {
 		o := loggedIn(api.Audience{}, func(tracker.Observation) {})
 		allocations := testing.AllocsPerRun(100, func() {
-			o.FromClient(e.requests)
+			o.FromClient(nil, e.requests)
 			if out := o.FromServer(nil, e.replies); len(out) != len(e.replies) || &out[0] != &e.replies[0] {
 				t.Fatalf("%s: the replies became %q", name, out)
 			}
@@ -174,7 +174,7 @@ func TestPastTheLimitOnRequestsInFlight(t *testing.T) {
 	var heard []tracker.Kind
 	o := loggedIn(api.Audience{All: true}, func(o tracker.Observation) { heard = append(heard, o.Kind) })
 	run := func(e exchange, times int) (output []byte) {
-		o.FromClient(bytes.Repeat(e.requests, times))
+		o.FromClient(nil, bytes.Repeat(e.requests, times))
 		output = o.FromServer(nil, bytes.Repeat(e.replies, times))
 		if _, held := o.Held(); held {
 			heard = append(heard, 0)
@@ -209,7 +209,7 @@ func TestAnErrorThatMayFollowTheCommitProvesNothing(t *testing.T) {
 		var last tracker.Observation
 		o := loggedIn(api.Audience{}, func(o tracker.Observation) { last = o })
 		e := extended("INSERT INTO events VALUES ($1) RETURNING id", idColumn, idRow, tag("INSERT 0 1"), &pgproto3.ErrorResponse{Code: code}, ready('I'))
-		o.FromClient(e.requests)
+		o.FromClient(nil, e.requests)
 		if o.FromServer(nil, e.replies); last.Kind != tracker.Ended || last.Outcome != want {
 			t.Errorf("after %s: %+v, want outcome %v", code, last, want)
 		}
@@ -222,7 +222,7 @@ func BenchmarkObserver(b *testing.B) {
 			o := loggedIn(api.Audience{}, func(tracker.Observation) {})
 			b.ReportAllocs()
 			for b.Loop() {
-				o.FromClient(e.requests)
+				o.FromClient(nil, e.requests)
 				o.FromServer(nil, e.replies)
 			}
 		})

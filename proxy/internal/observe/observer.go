@@ -4,6 +4,9 @@
 //
 // Requests are read as they pass, but change nothing until the server's reply
 // shows that they took effect.
+//
+// With gapless.guard, a poll is held at the gate until a frontier is known (admit.go,
+// resolve.go), and the rows above that frontier are taken out of its reply (sift.go).
 package observe
 
 import (
@@ -21,6 +24,11 @@ type Config struct {
 	Session tracker.Session
 	// Wait is the audience unless the connection chooses another.
 	Wait api.Audience
+	// Guard is gapless.guard unless the connection chooses otherwise.
+	Guard bool
+	// CutOff must end the connection with this message, and not block. It is called at most once,
+	// when a poll might otherwise pass unguarded. Nothing is relayed after it.
+	CutOff func(message string)
 	// Plaintext says that the client's leg has no TLS.
 	Plaintext bool
 	// OnStandby, if set, goes to the client in place of its welcome if the server is a standby.
@@ -50,8 +58,12 @@ type Observer struct {
 	prepared prepared
 	run      run
 	txn      transaction
-	wait     waitSetting
+	settings settings
 	output   output
+
+	flight flight
+	gate   gate
+	sieve  sieve
 }
 
 // New returns an observer that stands before the server's first reply.
@@ -59,13 +71,18 @@ func New(config Config) *Observer {
 	session := config.Session
 	session.Database = config.Startup.Database()
 	session.Application = config.Startup.Parameter("application_name")
-	return &Observer{
-		shared:  config.Shared,
-		session: &session,
-		login:   &login{plaintext: config.Plaintext, onStandby: config.OnStandby, report: config.LoggedIn},
-		passive: config.Startup.Replication(),
-		wait:    newWaitSetting(config.Wait, config.Startup),
+	o := &Observer{
+		shared:   config.Shared,
+		session:  &session,
+		login:    &login{plaintext: config.Plaintext, onStandby: config.OnStandby, report: config.LoggedIn},
+		passive:  config.Startup.Replication(),
+		settings: newSettings(config),
+		gate:     gate{cutOff: config.CutOff},
 	}
+	if o.settings.guard.current.on {
+		o.arm()
+	}
+	return o
 }
 
 // Session describes the connection as it is now.
@@ -79,11 +96,13 @@ func (o *Observer) Idle() bool {
 }
 
 // MidRequest reports whether the client has sent only part of a message.
-func (o *Observer) MidRequest() bool { return !o.client.AtBoundary() }
+func (o *Observer) MidRequest() bool { return !o.client.AtBoundary() || o.gate.holds() }
 
 // AtBoundary reports whether a message of the proxy's own may follow what the
 // client has been given.
-func (o *Observer) AtBoundary() bool { return o.server.AtBoundary() && o.output.hold == nil }
+func (o *Observer) AtBoundary() bool {
+	return o.server.AtBoundary() && o.output.hold == nil && len(o.sieve.backlog) == 0
+}
 
 // Woke reports whether Shared.Wrote has been called since Woke last was.
 func (o *Observer) Woke() bool {
@@ -104,9 +123,8 @@ func (o *Observer) noteLoss() {
 	if o.lost = !o.lost; o.lost {
 		o.shared.Exceeded(LimitInFlight)
 		o.closeSinks(abandoned)
-		if o.wait.inFlight > 0 {
-			o.wait.loseTrack()
-		}
+		o.settings.loseTrack()
+		o.loseFlight()
 		o.prepared, o.run = prepared{}, run{}
 	}
 }

@@ -15,7 +15,7 @@ const maxWithheld = 16 << 10
 type verdict struct {
 	before []byte // goes to the client first
 	drop   bool
-	await  *audience // holds the message, and all after it, until they have confirmed
+	await  *choice // holds the message, and all after it, until they have confirmed
 }
 
 func warn(message string) verdict {
@@ -36,7 +36,7 @@ type output struct {
 
 // hold is a reply that waits for subscribers.
 type hold struct {
-	audience *audience
+	audience *choice
 	reply    []byte
 	backlog  []byte // what came after it
 	warning  string
@@ -46,7 +46,7 @@ type hold struct {
 // itself if nothing changes, and otherwise bytes appended to dst. It must not be
 // called while a reply is Held.
 func (o *Observer) FromServer(dst, src []byte) []byte {
-	return o.relay(&editor{dst: dst, src: src}, nil)
+	return o.relay(&editor{dst: dst, src: o.sieve.backlog.join(src)}, src, nil)
 }
 
 // Held reports whether a reply is being held, and for whom. The caller waits for
@@ -67,16 +67,29 @@ func (o *Observer) Release(dst []byte, failure error) []byte {
 		h.warning = failure.Error()
 	}
 	dst = append(append(dst, warn(h.warning).before...), h.reply...)
-	return o.relay(&editor{dst: dst, src: h.backlog, edited: true}, h)
+	return o.relay(&editor{dst: dst, src: h.backlog, edited: true}, nil, h)
 }
 
-// relay reads e.src. If that is the backlog of a wait, its commits were all made
-// before the wait began, so the wait covers them too.
-func (o *Observer) relay(e *editor, waited *hold) []byte {
+// relay reads e.src, of which fresh is the part in the caller's memory. If it is the backlog
+// of a wait, its commits were all made before the wait began, so the wait covers them too.
+func (o *Observer) relay(e *editor, fresh []byte, waited *hold) []byte {
 	for at := 0; at < len(e.src) && !o.server.Broken() && o.output.hold == nil; {
+		if o.gate.armed && o.server.AtBoundary() {
+			n, arrived := o.screen(e, at)
+			if !arrived {
+				o.sieve.backlog.keep(e, at, fresh)
+				break
+			}
+			if at += n; n > 0 {
+				continue
+			}
+		}
 		typ := o.server.Type(e.src[at:])
-		msg, n, done := o.server.Next(e.src[at:], o.reads(typ))
+		msg, n, done := o.server.Next(e.src[at:], o.reads(typ) && !o.sieve.dropping)
 		switch {
+		case o.sieve.dropping:
+			e.cut(at, at+n)
+			o.sieve.dropping = !done
 		case o.mayEdit(typ):
 			o.edit(e, piece{typ, msg, at, at + n, done}, waited)
 		case !done || typ == pgwire.CopyData:
@@ -88,6 +101,9 @@ func (o *Observer) relay(e *editor, waited *hold) []byte {
 		at += n
 	}
 	o.server.Rest()
+	if o.gate.closed {
+		o.sieve.backlog = nil
+	}
 	return e.result()
 }
 

@@ -15,8 +15,18 @@ const (
 // plan is a prepared statement or a portal.
 type plan struct {
 	sqlscan.Statement
-	result  result
-	formats pgwire.Formats // of a portal
+	result   result
+	formats  pgwire.Formats // of a portal
+	snapshot sqlscan.Snapshot
+	// source is nil if it is no query, or an unnamed one that the guard has no interest in.
+	source *source
+}
+
+// inner returns the statement that a PREPARE makes.
+func (p *plan) inner() *plan {
+	return &plan{source: p.source, Statement: sqlscan.Statement{
+		Kind: p.Inner, Effect: sqlscan.Writes, Upserts: p.Upserts, Table: p.Table, Deletes: p.Deletes,
+	}}
 }
 
 func (p *plan) mayInsert() bool {
@@ -51,15 +61,21 @@ func (p *prepared) bind(r *request) bool {
 // plans holds plans by name. Most clients use the empty name most of the time.
 type plans struct {
 	unnamed plan
-	named   map[sqlscan.Name]plan
+	named   map[sqlscan.Name]*plan
+	// spare is the memory of a few that were removed, so that named portals cost no allocation.
+	spare []*plan
 }
+
+const maxSparePlans = 8
 
 func (t *plans) get(name sqlscan.Name) (plan, bool) {
 	if name == 0 {
 		return t.unnamed, true
 	}
-	p, ok := t.named[name]
-	return p, ok
+	if p := t.named[name]; p != nil {
+		return *p, true
+	}
+	return plan{}, false
 }
 
 // put reports whether there was room.
@@ -68,24 +84,36 @@ func (t *plans) put(name sqlscan.Name, p *plan, limit int) bool {
 		t.unnamed = *p
 		return true
 	}
+	place := t.named[name]
+	switch last := len(t.spare) - 1; {
+	case place != nil:
+	case len(t.named) >= limit:
+		return false
+	case last >= 0:
+		place, t.spare = t.spare[last], t.spare[:last]
+	default:
+		place = new(plan)
+	}
 	if t.named == nil {
-		t.named = make(map[sqlscan.Name]plan)
+		t.named = make(map[sqlscan.Name]*plan)
 	}
-	if len(t.named) >= limit {
-		if _, replaces := t.named[name]; !replaces {
-			return false
-		}
-	}
-	t.named[name] = *p
+	*place, t.named[name] = *p, place
 	return true
 }
 
-func (t *plans) remove(name sqlscan.Name) { delete(t.named, name) }
+func (t *plans) remove(name sqlscan.Name) {
+	if p := t.named[name]; p != nil && len(t.spare) < maxSparePlans {
+		t.spare = append(t.spare, p)
+	}
+	delete(t.named, name)
+}
 
 // dropNamed empties the table, and keeps its memory only if that is little.
 func (t *plans) dropNamed() {
-	if len(t.named) > 8 {
+	if len(t.named) > maxSparePlans {
 		t.named = nil
 	}
-	clear(t.named)
+	for name := range t.named {
+		t.remove(name)
+	}
 }

@@ -25,6 +25,7 @@ func (o *Observer) reply(typ byte, msg pgwire.Message) verdict {
 	r := o.pipeline.Reply(typ)
 	o.noteLoss()
 	o.settled = o.settled && r == nil
+	o.noteSnapshot(r)
 	switch typ {
 	case pgwire.CommandComplete:
 		o.start(r)
@@ -55,7 +56,7 @@ func (o *Observer) acknowledge(typ byte, r *paired, body []byte) {
 	p, data := &o.prepared, &r.Data
 	switch {
 	case typ == pgwire.ParseComplete:
-		o.remember(data.name, data.statement)
+		o.remember(data.name, &plan{Statement: data.statement, snapshot: data.snapshot, source: data.source})
 	case typ == pgwire.BindComplete:
 		if !p.bind(data) {
 			o.shared.Exceeded(LimitPortals)
@@ -77,8 +78,9 @@ func (o *Observer) acknowledge(typ byte, r *paired, body []byte) {
 	}
 }
 
-func (o *Observer) remember(name sqlscan.Name, statement sqlscan.Statement) {
-	if !o.prepared.statements.put(name, &plan{Statement: statement}, maxStatements) {
+func (o *Observer) remember(name sqlscan.Name, p *plan) {
+	if !o.prepared.statements.put(name, p, maxStatements) {
+		o.flight.overflowed = true
 		o.shared.Exceeded(LimitStatements)
 	}
 }
@@ -117,9 +119,7 @@ func (o *Observer) tidy(command []byte) {
 	switch p, statement := &o.prepared, &o.run.Statement; string(command) {
 	case "PREPARE":
 		if statement.Kind == sqlscan.Prepare {
-			o.remember(statement.Name, sqlscan.Statement{
-				Kind: statement.Inner, Effect: sqlscan.Writes, Upserts: statement.Upserts, Table: statement.Table, Deletes: statement.Deletes,
-			})
+			o.remember(statement.Name, o.run.inner())
 		} else {
 			p.statements.named = nil
 		}
@@ -129,8 +129,8 @@ func (o *Observer) tidy(command []byte) {
 		p.statements.named = nil
 	case "DISCARD ALL": // commits at once, whatever follows it in a pipeline
 		p.statements.named, p.portals.named = nil, nil
-		o.wait.assign(&sqlscan.Assignment{Default: true})
-		o.wait.commit()
+		o.assign(&sqlscan.Statement{ResetsAll: true})
+		o.settings.commit()
 	case "DECLARE CURSOR", "CLOSE CURSOR", "CLOSE CURSOR ALL":
 		p.portals.named = nil
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/gapless-feed/gapless/internal/frontier"
 	"github.com/gapless-feed/gapless/internal/sqlscan"
 	"github.com/gapless-feed/gapless/pgwire"
 	"github.com/gapless-feed/gapless/tracker"
@@ -28,6 +29,9 @@ type transaction struct {
 	evidence
 	// shifted: it changed what names stand for, which its end may undo.
 	shifted bool
+	// since is no later than its first snapshot; zero if it can have taken none.
+	since     frontier.Moment
+	isolation isolation
 }
 
 func (t *transaction) did(effect sqlscan.Effect) { t.effect = max(t.effect, effect) }
@@ -89,17 +93,17 @@ func (o *Observer) control(command []byte) (v verdict, isControl bool) {
 		o.txn.did(sqlscan.Writes)
 		o.abort(rolledBack)
 	case "PREPARE TRANSACTION": // keeps its settings, as a commit does
-		o.wait.commit()
+		o.settings.commit()
 		o.txn.effect = sqlscan.Reads
 		o.endTransaction(abandoned)
 	case "SAVEPOINT":
 		o.txn.savepoints++
-		if !o.wait.savepoint(o.run.Name) {
+		if o.settings.guard.savepoint(o.run.Name); !o.settings.wait.savepoint(o.run.Name) {
 			o.shared.Exceeded(LimitSavepoints)
 		}
 	case "RELEASE":
 		o.txn.savepoints = max(o.txn.savepoints-1, 0)
-		o.wait.release(o.run.Name)
+		o.settings.each(func(s *setting) { s.release(o.run.Name) })
 	default:
 		return v, false
 	}
@@ -117,7 +121,7 @@ func (o *Observer) rollback() {
 	case kind == sqlscan.End:
 		o.abort(abandoned)
 	case kind == sqlscan.RollbackTo:
-		o.wait.rollbackTo(o.run.Name)
+		o.settings.each(func(s *setting) { s.rollbackTo(o.run.Name) })
 		o.txn.partlyUndone = o.txn.hasIDs
 		o.undone()
 	default: // it may be either; ReadyForQuery will tell
@@ -131,7 +135,7 @@ func (o *Observer) ready(status byte) verdict {
 	o.run.reset()
 	o.settled = status == pgwire.StatusIdle
 	if o.pipeline.Empty() {
-		o.wait.inFlight = 0
+		o.settings.wait.inFlight, o.settings.guard.inFlight = 0, 0
 	}
 	switch {
 	case !o.settled:
@@ -151,19 +155,19 @@ func (o *Observer) ready(status byte) verdict {
 
 func (o *Observer) commit() verdict {
 	v := o.barrier()
-	o.wait.commit()
+	o.settings.commit()
 	o.endTransaction(committed)
 	return v
 }
 
 func (o *Observer) abort(how ending) {
-	o.wait.rollback()
+	o.settings.rollback()
 	o.endTransaction(how)
 }
 
 // barrier decides whether the reply to a commit is held.
 func (o *Observer) barrier() verdict {
-	switch current := o.wait.current; {
+	switch current := o.settings.wait.current; {
 	case o.txn.effect == sqlscan.Reads:
 		return verdict{}
 	case current.Off():
@@ -179,7 +183,9 @@ func (o *Observer) endTransaction(how ending) {
 	o.undone()
 	o.txn = transaction{sinks: o.txn.sinks}
 	if wrote {
-		o.woke = true
+		if o.woke = true; o.shared.Guard != nil {
+			o.shared.Guard.Outdate()
+		}
 		o.shared.Wrote(o.session)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/gapless-feed/gapless/proxy/internal/observe"
 )
 
 const (
@@ -23,6 +25,9 @@ type pumps struct {
 	Link
 	edited [512]byte // room for a usual reply less its notice
 
+	// answered has a value when a stalled observer may go on. done is closed when toClient has returned.
+	answered, done chan struct{}
+
 	// mu guards the observer and the fields below. It is never held during I/O.
 	mu       sync.Mutex
 	draining bool
@@ -33,7 +38,7 @@ type pumps struct {
 
 // Go relays a link on goroutines of its own.
 func Go(link Link) Relay {
-	p := &pumps{Link: link}
+	p := &pumps{Link: link, answered: make(chan struct{}, 1), done: make(chan struct{})}
 	go p.run()
 	return p
 }
@@ -68,6 +73,7 @@ func (p *pumps) run() {
 		other <- fault
 	}()
 	fault := Guard(p.toClient)
+	close(p.done)
 	_ = p.Client.Close()
 	_ = p.Server.Close()
 	p.Owner.Closed(errors.Join(fault, <-other, Guard(p.Observer.Close)))
@@ -77,24 +83,54 @@ func (p *pumps) toServer() {
 	in := reader{conn: p.Client}
 	for {
 		data, err := in.read()
-		var ended, draining bool
-		p.locked(func() {
-			if ended, draining = p.ended, p.draining; !ended {
-				p.Observer.FromClient(data)
-				in.midMessage = p.Observer.MidRequest()
-			}
-		})
-		if ended || !write(p.Server, data) {
+		if !p.send(&in, data) {
 			return
-		}
-		if draining { // the bytes may have been the last that no reply follows
-			p.interrupt()
 		}
 		if err != nil {
 			if server, ok := p.Server.(interface{ CloseWrite() error }); ok {
 				_ = server.CloseWrite()
 			}
 			return
+		}
+	}
+}
+
+// send reports whether the server took the client's bytes, which the observer may hold back for a while.
+func (p *pumps) send(in *reader, data []byte) bool {
+	for resumed := false; ; resumed = true {
+		var ended, draining, stalled bool
+		var errand observe.Errand
+		p.locked(func() {
+			switch ended, draining = p.ended, p.draining; {
+			case ended:
+			case resumed:
+				data = p.Observer.Resume(nil)
+			default:
+				data = p.Observer.FromClient(nil, data)
+			}
+			in.midMessage, stalled, errand = p.Observer.MidRequest(), p.Observer.Stalled(), p.Observer.Errand()
+			select {
+			case <-p.answered: // of an earlier stall
+			default:
+			}
+		})
+		if ended || !write(p.Server, data) {
+			return false
+		}
+		if draining { // the bytes may have been the last that no reply follows
+			p.interrupt()
+		}
+		switch {
+		case !stalled:
+			return true
+		case errand != nil:
+			p.Owner.Run(errand)
+		default:
+			select {
+			case <-p.answered:
+			case <-p.done:
+				return false
+			}
 		}
 	}
 }
@@ -118,7 +154,7 @@ func (p *pumps) toClient() {
 func (p *pumps) forward(in *reader, data []byte) bool {
 	p.locked(func() {
 		data = p.Observer.FromServer(p.edited[:0], data)
-		in.midMessage = !p.Observer.AtBoundary()
+		p.observed(in)
 	})
 	for write(p.Client, data) {
 		p.mu.Lock()
@@ -131,10 +167,18 @@ func (p *pumps) forward(in *reader, data []byte) bool {
 		failure := p.Owner.Await(session, audience)
 		p.locked(func() {
 			data = p.Observer.Release(p.edited[:0], failure)
-			in.midMessage = !p.Observer.AtBoundary()
+			p.observed(in)
 		})
 	}
 	return false
+}
+
+// observed follows the observer's reading of the server's bytes. It needs p.mu.
+func (p *pumps) observed(in *reader) {
+	in.midMessage = !p.Observer.AtBoundary()
+	if p.Observer.Answered() && len(p.answered) == 0 {
+		p.answered <- struct{}{}
+	}
 }
 
 // leave says goodbye if it is time to.

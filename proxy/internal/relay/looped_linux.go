@@ -57,23 +57,47 @@ func (c *looped) ready(e *end, events uint32) {
 
 func (c *looped) mayRead(e *end) bool {
 	if e == &c.client {
-		return !c.leaving && !e.exhausted && len(c.server.pending) == 0 && !c.server.deaf
+		return !c.leaving && !e.exhausted && len(c.server.pending) == 0 && !c.server.deaf && !c.observer.Stalled()
 	}
 	return !c.leaving && !c.muted && len(c.client.pending) == 0
 }
 
 func (c *looped) readClient() {
-	data := c.client.read(c.loop.in)
-	c.observer.FromClient(data)
-	c.server.write(data)
+	c.forward(c.observer.FromClient(c.loop.edited, c.client.read(c.loop.in)))
 	if c.client.exhausted {
 		_ = unix.Shutdown(c.server.fd, unix.SHUT_WR)
 	}
 }
 
+// forward writes to the server, and starts the errand if a poll waits for one.
+func (c *looped) forward(data []byte) {
+	c.server.write(data)
+	if errand := c.observer.Errand(); errand != nil {
+		c.aside(func() { c.owner.Run(errand) }, func() { c.forward(c.observer.Resume(c.loop.edited)) })
+		c.loop.yield()
+	}
+}
+
+// aside runs work that blocks on another goroutine, and what follows it on the loop.
+func (c *looped) aside(work, then func()) {
+	go func() {
+		fault := Guard(work)
+		c.loop.post(c, func() {
+			if fault != nil {
+				c.close(fault)
+			} else {
+				then()
+			}
+		})
+	}()
+}
+
 // deliver writes to the client, and begins the wait if a reply is held.
 func (c *looped) deliver(data []byte) {
 	c.client.write(data)
+	if c.observer.Answered() {
+		c.forward(c.observer.Resume(c.loop.edited))
+	}
 	audience, held := c.observer.Held()
 	if c.observer.Woke() || held {
 		c.loop.yield()
@@ -82,17 +106,8 @@ func (c *looped) deliver(data []byte) {
 		return
 	}
 	session := c.observer.Session()
-	go func() {
-		var failure error
-		fault := Guard(func() { failure = c.owner.Await(session, audience) })
-		c.loop.post(c, func() {
-			if fault != nil {
-				c.close(fault)
-				return
-			}
-			c.deliver(c.observer.Release(c.loop.edited, failure))
-		})
-	}()
+	var failure error
+	c.aside(func() { failure = c.owner.Await(session, audience) }, func() { c.deliver(c.observer.Release(c.loop.edited, failure)) })
 }
 
 // settle ends the connection if it is time to, or else watches what can move.

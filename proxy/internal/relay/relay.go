@@ -34,6 +34,8 @@ type Link struct {
 type Owner interface {
 	// Await blocks while a commit's reply is held.
 	Await(*tracker.Session, api.Audience) error
+	// Run blocks while a poll waits for its frontier.
+	Run(observe.Errand)
 	// Closed is called once, last of all, and must not block. fault is a panic that
 	// ended the connection, or nil.
 	Closed(fault error)
