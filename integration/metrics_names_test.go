@@ -53,6 +53,9 @@ func TestMetricNamesAndLabels(t *testing.T) {
 		t.Errorf("promlint: %v %v", problems, err)
 	}
 	exposed += string(serveFollower(t, w.db, w.URL()).get("/metrics").body)
+	polled := guardedOn(t, pgtest.Database(t), "plain", eventsTable)
+	polled.holdBack()
+	exposed += string(polled.get("/metrics").body)
 	expectMetricsDocumented(t, exposed)
 
 	pages, err := filepath.Glob("../docs/*.md")
@@ -76,7 +79,7 @@ func expectMetricsDocumented(t *testing.T, exposed string) {
 			continue
 		}
 		for _, label := range metricLabel.FindAllStringSubmatch(seriesOf(exposed, name), -1) {
-			if label[1] != "feed" && label[1] != "version" && !strings.Contains(row, "`"+label[2]+"`") {
+			if !slices.Contains([]string{"feed", "version", "application"}, label[1]) && !strings.Contains(row, "`"+label[2]+"`") {
 				t.Errorf("docs/monitoring.md does not list %s for %s", label[0], name)
 			}
 		}

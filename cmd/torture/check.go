@@ -19,9 +19,10 @@ const (
 	malformed   violationKind = "malformed answer"
 	torn        violationKind = "torn view of a mirror"
 	unequal     violationKind = "mirror unlike its tables"
+	skipped     violationKind = "skipped by a guarded poller"
 )
 
-var violationKinds = []violationKind{lost, doubled, phantom, untrue, stale, unexplained, stuck, malformed, torn, unequal}
+var violationKinds = []violationKind{lost, doubled, phantom, untrue, stale, unexplained, stuck, malformed, torn, unequal, skipped}
 
 type violation struct {
 	kind   violationKind

@@ -34,7 +34,7 @@ var everySidecar = []int{0, 1, 2}
 // only through links, so cutting those stops everything that they can learn of.
 type cluster struct {
 	binary string
-	// fleet says that the binary has followers, feed patterns and tracking, which the first release lacks.
+	// fleet says that the binary has followers, feed patterns, tracking and the guard, which the first release lacks.
 	fleet bool
 	dir   *scratch.Dir
 	// sidecars are the full ones.

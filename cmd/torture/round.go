@@ -133,11 +133,19 @@ func (r *round) underLoad(ctx context.Context, faults []fault) error {
 	for _, s := range r.subscribers {
 		actors.Go(func() { s.follow(spell) })
 	}
+	var pollers []*poller
+	var polling []actor
+	if r.cluster.fleet {
+		pollers = newPollers()
+	}
+	for _, p := range pollers {
+		polling = append(polling, r.pollAs(p))
+	}
 	for _, act := range slices.Concat(
 		slices.Repeat([]actor{r.write}, r.options.writers),
 		slices.Repeat([]actor{r.writeAndWait}, waitingWriters),
 		[]actor{r.coordinate, r.prune, r.idle, r.writeSpares, r.lockSpares, r.writeAndReadMirror},
-		slices.Repeat([]actor{r.writeTracked}, trackedWriters),
+		slices.Repeat([]actor{r.writeTracked}, trackedWriters), polling,
 	) {
 		random := r.stream()
 		actors.Go(func() { act(spell, random) })
@@ -152,7 +160,7 @@ func (r *round) underLoad(ctx context.Context, faults []fault) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.checkpoint(ctx), r.checkSpares(ctx), r.checkMirrors(ctx))
+	return errors.Join(r.checkpoint(ctx), r.checkSpares(ctx), r.checkMirrors(ctx), r.checkPollers(ctx, pollers))
 }
 
 // endTransactions ends what the writers left behind.

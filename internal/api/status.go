@@ -18,7 +18,7 @@ const (
 type Status struct {
 	Version string       `json:"version"`
 	Feeds   []FeedStatus `json:"feeds"`
-	// Follower is set by a follower. The rest is then from the sidecar that it uses.
+	// Follower is set by a follower. Version and Feeds are then from the sidecar that it uses.
 	Follower *FollowerStatus `json:"follower,omitempty"`
 	// Guard is set once gapless.guard has met a poll here. A follower gives its own.
 	Guard *GuardStatus `json:"guard,omitempty"`

@@ -555,9 +555,58 @@ components:
         version: {type: string}
         feeds: {type: array, items: {$ref: "#/components/schemas/FeedStatus"}}
         follower: {$ref: "#/components/schemas/FollowerStatus"}
+        guard: {$ref: "#/components/schemas/GuardStatus"}
+    GuardStatus:
+      type: object
+      description: What `gapless.guard` has done on this sidecar's own connections. Absent until it has met a poll.
+      required: [pollers, unguarded]
+      properties:
+        pollers: {type: array, items: {$ref: "#/components/schemas/PollerStatus"}}
+        unguarded: {type: array, items: {$ref: "#/components/schemas/UnguardedStatus"}}
+    PollerStatus:
+      type: object
+      description: The guarded polls of one feed by one `application_name`.
+      required: [feed, application, polls, last_poll_ms, withheld]
+      properties:
+        feed: {type: string}
+        application: {type: string}
+        polls: {type: integer, format: int64}
+        last_poll_ms: {type: integer, format: int64, description: How long ago the latest was.}
+        withheld: {type: integer, format: int64, description: How many rows were taken out of the latest reply.}
+        held_back: {$ref: "#/components/schemas/HeldBack"}
+    HeldBack:
+      type: object
+      description: Present while an open id holds the feed's guarded pollers back.
+      required: [at, ids, for_ms, by]
+      properties:
+        at: {type: integer, format: int64, description: The lowest open id.}
+        ids: {type: integer, format: int64, description: The ids from it through the highest committed one.}
+        for_ms: {type: integer, format: int64, description: How long it has been open.}
+        by: {type: array, items: {$ref: "#/components/schemas/Blocker"}}
+    Blocker:
+      type: object
+      description: A transaction that may hold the lowest open id.
+      required: [pid, application]
+      properties:
+        pid: {type: integer, description: 0 for a prepared transaction.}
+        application: {type: string}
+    UnguardedStatus:
+      type: object
+      description: A statement that follows a feed by id, and was passed on unguarded.
+      required: [feed, application, statement, reason, advice, count, last_ms]
+      properties:
+        feed: {type: string}
+        application: {type: string}
+        statement: {type: string, description: "Its text, with `?` for each value."}
+        reason:
+          type: string
+          enum: [join, nested, no_id, limit_without_order, loose_bound, grouped, filtered_start, skip_locked, too_long, sql_prepare, not_alone]
+        advice: {type: string, description: "The cause in words, and what to change."}
+        count: {type: integer, format: int64}
+        last_ms: {type: integer, format: int64, description: How long ago it last ran.}
     FollowerStatus:
       type: object
-      description: Only on a follower. The rest of the status is then from the full sidecar that it uses.
+      description: Only on a follower. `version` and `feeds` are then from the full sidecar that it uses.
       required: [version, sidecars]
       properties:
         version: {type: string}

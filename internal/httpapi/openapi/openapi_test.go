@@ -30,6 +30,7 @@ func TestSchemasHaveTheFieldsOfTheGoTypes(t *testing.T) {
 		api.EventsRequest{}, api.Event{}, api.Batch{}, api.Rows{}, api.AckRequest{}, api.AckResponse{},
 		api.WaitRequest{}, api.WaitResponse{}, api.Error{}, api.ErrorBody{},
 		api.Status{}, api.FeedStatus{}, api.TrackedStatus{}, api.TransactionStatus{}, api.SubscriberStatus{}, api.FollowerStatus{}, api.FollowedStatus{},
+		api.GuardStatus{}, api.PollerStatus{}, api.HeldBack{}, api.Blocker{}, api.UnguardedStatus{},
 	} {
 		goType := reflect.TypeOf(value)
 		var all, required []string
