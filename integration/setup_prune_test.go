@@ -2,9 +2,11 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
@@ -122,4 +124,24 @@ func TestPruneCommandKeepsFinishedBatchesWhenInterrupted(t *testing.T) {
 		t.Fatalf("an interrupted prune ended with %v and said %q", err, prune.Stdout())
 	}
 	wantAnswer(t, db, idsLeft, "3 4 5 6")
+}
+
+// The first batch stops short of a crowd of gaps, with no row, so the request goes on with a
+// cursor that its subscriber has never seen.
+func TestPruningDoesNotRefuseAStartAtTheOldest(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, eventsTable).setup().serve()
+	slow := s.db.Connect(t)
+	pgtest.Exec(t, slow, "BEGIN; INSERT INTO events (id) SELECT id FROM (SELECT nextval('events_id_seq') id FROM generate_series(1, 600)) n WHERE id % 2 = 1")
+	s.exec("INSERT INTO events (id) SELECT generate_series(2, 600, 2); DELETE FROM events WHERE id < 500")
+	before, answered := s.reads("table"), make(chan reply, 1)
+	go func() {
+		r, _ := request(t.Context(), http.MethodGet, s.URL()+"/v1/feeds/events/events?cursor=oldest", "")
+		answered <- r
+	}()
+	rig.Eventually(t, "the request has read the table", func() bool { return s.reads("table") > before })
+	pgtest.Exec(t, slow, "DELETE FROM events WHERE id < 500; COMMIT")
+	if batch := decodeReply[api.Batch](t, <-answered, http.StatusOK); batch.IDs.Min() != 500 {
+		t.Errorf("it began with %s", batch.IDs)
+	}
 }

@@ -4,6 +4,7 @@ package subscribe
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
@@ -50,9 +51,14 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 		defer timer.Stop()
 		expired = timer.C
 	}
+	// Until a start at the oldest row has caught up, what is pruned was never its subscriber's.
+	restartable := req.Start == feed.AtOldest
 	for fresh, roused := expired == nil, false; ; fresh = false {
 		answer, err := f.Batch(ctx, &req.Request, fresh)
 		switch {
+		case restartable && req.Start == feed.AtCursor && wasPruned(err):
+			req.Start = feed.AtOldest
+			continue
 		case err != nil:
 			return Batch{}, err
 		case answer.Rows != nil && req.Pack:
@@ -68,7 +74,7 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 		case answer.Rows != nil, answer.More && answer.Skipped, !answer.More && (expired == nil || roused || req.writersNeed(answer)):
 			return Batch{Batch: &answer.Batch, Rows: answer.Rows}, nil
 		}
-		req.Start, req.Cursor = feed.AtCursor, answer.Cursor
+		req.Start, req.Cursor, restartable = feed.AtCursor, answer.Cursor, restartable && answer.More
 		slept, timeUp := req.await(ctx, f, answer, expired)
 		if ctx.Err() != nil {
 			return Batch{}, ctx.Err()
@@ -80,6 +86,11 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 		reader.Skip(&req.Request, slept)
 		roused = roused || slept != nil && req.Member.Name != ""
 	}
+}
+
+func wasPruned(err error) bool {
+	refusal, ok := errors.AsType[*api.Error](err)
+	return ok && refusal.Reason == api.ReasonPruned
 }
 
 // await returns when an answer with no rows could be another. slept is as from Feed.Sleep.
