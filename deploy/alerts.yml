@@ -86,6 +86,28 @@ groups:
           summary: "No wait can pass on {{ $labels.instance }}"
           description: It cannot hear the other sidecars, the NOTIFY queue is full, or one of them speaks another protocol. The log says which.
 
+      - alert: GaplessPollerHeldBack
+        expr: gapless_guard_held_back_seconds > 60
+        labels: {severity: warning}
+        annotations:
+          summary: "Guarded pollers of {{ $labels.feed }} have waited at one id for {{ $value | humanizeDuration }}"
+          description: They get no later event until its transaction ends. `gapless status` names it.
+
+      - alert: GaplessPollsFail
+        expr: increase(gapless_guard_failed_polls_total[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Guarded polls on {{ $labels.instance }} keep failing"
+          description: Their feed gives no frontier. The pollers' error and `gapless status` give the reason.
+
+      - alert: GaplessPollUnguarded
+        expr: increase(gapless_guard_unguarded_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A poll of {{ $labels.feed }} cannot be guarded: {{ $labels.reason }}"
+          description: It can miss events. `gapless status` shows the statement, and what to change.
+
       - alert: GaplessRetainStopped
         expr: max by (feed) (gapless_retain_stopped) == 1
         for: 15m

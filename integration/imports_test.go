@@ -20,6 +20,7 @@ func TestImports(t *testing.T) {
 		"internal/feed":      {"github.com/jackc/", "github.com/prometheus/", module + "proxy", module + "internal/store", module + "internal/config"},
 		"internal/store":     {module + "internal/config", module + "internal/reader", module + "internal/confirm"},
 		"internal/reader":    {module + "internal/subscribe", module + "internal/confirm", module + "internal/httpapi", module + "proxy"},
+		"internal/guard":     {"github.com/jackc/", module + "proxy", module + "internal/feed", module + "internal/store"},
 		"internal/subscribe": {module + "internal/httpapi", module + "proxy"},
 		"proxy":              {module + "internal/feed", module + "internal/store"},
 		"client/...":         append([]string{"github.com/jackc/", "github.com/spf13/", "github.com/prometheus/"}, testOnly...),

@@ -2,8 +2,11 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"testing"
 
 	"github.com/gapless-feed/gapless/internal/idset"
@@ -23,6 +26,17 @@ server {
 	socket_path  = %q
 	data_dir     = %q
 	trust_domain = "example.org"
+	experimental {
+		events_based_cache    = true
+		cache_reload_interval = "100ms"
+		event_timeout         = "1s"
+	}
+}
+telemetry {
+	Prometheus {
+		host = "127.0.0.1"
+		port = %d
+	}
 }
 plugins {
 	DataStore "sql" {
@@ -44,14 +58,17 @@ feeds:
     time: created_at`
 )
 
-type spireServer struct{ binary, socket string }
+type spireServer struct{ binary, socket, metrics string }
 
 func startSPIRE(t *testing.T, binary, dsn string) spireServer {
 	dir := t.TempDir()
 	spire := spireServer{binary: binary, socket: filepath.Join(dir, "api.sock")}
 	port, err := pgtest.FreePort()
 	pgtest.Must(t, err)
-	config := saveAs(t, "server.conf", fmt.Sprintf(spireConfig, port, spire.socket, dir, dsn))
+	metricsPort, err := pgtest.FreePort()
+	pgtest.Must(t, err)
+	spire.metrics = fmt.Sprintf("http://127.0.0.1:%d/metrics", metricsPort)
+	config := saveAs(t, "server.conf", fmt.Sprintf(spireConfig, port, spire.socket, dir, metricsPort, dsn))
 	server := rig.Spawn(t, rig.Command{Binary: binary, Args: []string{"run", "-config", config}})
 	rig.Eventually(t, "SPIRE to be healthy", func() bool {
 		if server.Ended() {
@@ -73,11 +90,72 @@ func (s spireServer) createEntries(t *testing.T, team string, n int) func() erro
 	return startProgram(t, s.binary, "entry", "create", "-socketPath", s.socket, "-data", data)
 }
 
-func TestSPIRE(t *testing.T) {
+func spireBinary(t *testing.T) string {
 	binary := os.Getenv("SPIRE_SERVER")
 	if binary == "" {
 		t.Skip("set SPIRE_SERVER to the absolute path of a spire-server binary")
 	}
+	return binary
+}
+
+// figure returns the value of the first series whose name matches, or -1.
+func (s spireServer) figure(t *testing.T, name string) int {
+	r, err := request(t.Context(), http.MethodGet, s.metrics, "")
+	pgtest.Must(t, err)
+	value := -1
+	if found := regexp.MustCompile(`(?m)^spire_server_` + name + `(?:\{.*\})? (\d+)$`).FindSubmatch(r.body); found != nil {
+		value, _ = strconv.Atoi(string(found[1]))
+	}
+	return value
+}
+
+// SPIRE looks for a missing event until event_timeout has passed, and then never again.
+func TestSPIREsOwnCache(t *testing.T) {
+	binary := spireBinary(t)
+	t.Parallel()
+	for _, c := range []struct {
+		name, option string
+		cached       int
+	}{{"unguarded", "", 6}, {"guarded", "&gapless.guard=on", 7}} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			db := pgtest.Database(t)
+			sidecar := rig.Serve(t, "--upstream", db.DSN(), "--config", saveAs(t, "gapless.yaml", spireFeeds))
+			spire := startSPIRE(t, binary, db.DSNAt(sidecar.ProxyAddr)+c.option)
+			const cached, polls = `entry_entries_by_entryid_cache_count`, `datastore_registration_entry_event_list`
+			awaitPolls := func(n int) {
+				from := spire.figure(t, polls)
+				rig.Eventually(t, "SPIRE to poll", func() bool { return spire.figure(t, polls) >= from+n })
+			}
+			pgtest.Must(t, spire.createEntries(t, "before", 3)())
+			rig.Eventually(t, "SPIRE to cache the first entries", func() bool { return spire.figure(t, cached) == 3 })
+
+			conn := db.Connect(t)
+			pgtest.Exec(t, conn, `
+				CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+				CREATE CONSTRAINT TRIGGER hold AFTER INSERT ON registered_entries_events INITIALLY DEFERRED
+					FOR EACH ROW WHEN (NEW.id = 4) EXECUTE FUNCTION hold();
+				SELECT pg_advisory_lock(1)`)
+			held := spire.createEntries(t, "held", 1)
+			pausedTransaction(t, conn, sidecar, nil, 1, true)
+			pgtest.Must(t, spire.createEntries(t, "meanwhile", 2)())
+			awaitPolls(30) // three times event_timeout
+			pgtest.Exec(t, conn, `SELECT pg_advisory_unlock(1)`)
+			pgtest.Must(t, held())
+
+			pgtest.Must(t, spire.createEntries(t, "after", 1)())
+			rig.Eventually(t, "SPIRE to cache the last entry", func() bool { return spire.figure(t, cached) >= 6 })
+			awaitPolls(10)
+			wantAnswer(t, db, `SELECT count(*) FROM registered_entries`, "7")
+			if got := spire.figure(t, cached); got != c.cached {
+				t.Errorf("SPIRE has cached %d of 7 entries, want %d", got, c.cached)
+			}
+		})
+	}
+}
+
+func TestSPIRE(t *testing.T) {
+	binary := spireBinary(t)
 	t.Parallel()
 	db := pgtest.Database(t)
 	feeds := saveAs(t, "gapless.yaml", spireFeeds)

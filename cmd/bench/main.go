@@ -60,6 +60,8 @@ var measures = []measure{
 	{"track-scale-rows", tenfold("mirrored rows", mirroredRows, wallTime, mirrorJob)},
 	{"track-scale-tables", tenfold("tracked tables", manyTables, wallTime, tablesJob)},
 	{"track-scale-scopes", tenfold("scopes", manyScopes, wallTime, scopesJob)},
+	{"guard-poll", guardedPolls},
+	{"guard-reply", guardedReply},
 	{"guest-connections", asGuest(connectionBudget)},
 	{"guest-idle", asGuest(idleLoad)},
 	{"guest-other", asGuest(otherCommits)},

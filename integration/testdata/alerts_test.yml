@@ -20,6 +20,9 @@ tests:
       - {series: 'gapless_proxy_refused_total{reason="bad_startup"}', values: 0+6x41}
       - {series: 'gapless_proxy_refused_total{reason="upstream_unavailable"}', values: 0x20 1+1x20}
       - {series: gapless_proxy_faults_total, values: 0x20 1+1x20}
+      - {series: 'gapless_guard_held_back_seconds{feed="f"}', values: 2x20 90+60x20}
+      - {series: gapless_guard_failed_polls_total, values: 0x20 1+1x20}
+      - {series: 'gapless_guard_unguarded_total{feed="f",reason="join"}', values: 3x20 4+1x20}
       - {series: gapless_leases_known, values: 1x9 0 1x9 0x20}
       - {series: 'gapless_retain_stopped{feed="f",reason="refused"}', values: 0x20 1x20}
       - {series: 'gapless_follower_sidecars{state="ready"}', values: 2x20 0x20}
@@ -28,4 +31,4 @@ tests:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 40m
-        exp_samples: [{labels: "{}", value: 16}]
+        exp_samples: [{labels: "{}", value: 19}]

@@ -23,8 +23,8 @@ const (
 	maxAge = time.Second
 	// A reading that may be outdated is still safe. Polls have it renewed until they do
 	// so more than once a renewInterval, for more than renewBurst.
-	renewInterval = frontier.Moment(20 * time.Millisecond)
-	renewBurst    = 64 * renewInterval
+	renewInterval = frontier.Moment(100 * time.Millisecond)
+	renewBurst    = 32 * renewInterval
 
 	retrySoonest = 10 * time.Millisecond
 	retryLatest  = 100 * time.Millisecond
@@ -42,17 +42,40 @@ type Source interface {
 type Guard struct {
 	source  Source
 	catalog atomic.Pointer[Catalog]
-	// outdatedAt is when there was last a sign of news that a reading may lack.
-	outdatedAt atomic.Int64
+	// newsAt has when there was last a sign of each kind of news, or of a graver one.
+	newsAt [Anything]atomic.Int64
 	activity
 
 	mu        sync.Mutex
 	paidUntil frontier.Moment
+	proofs    map[string]Proof
+}
+
+// Proof is a frontier that a poll has shown by its own rows, in one run of a feed.
+type Proof struct {
+	Run uint64
+	frontier.Point
+}
+
+// Prove shares a frontier with the other connections, since a pool's next poll may be on any.
+func (g *Guard) Prove(feed string, run uint64, through int64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if old := g.proofs[feed]; old.Run != run || old.Through < through {
+		g.proofs[feed] = Proof{run, frontier.Point{Through: through, At: frontier.Now()}}
+	}
+}
+
+// Proven returns the latest that was shared.
+func (g *Guard) Proven(feed string) Proof {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.proofs[feed]
 }
 
 // New returns a guard that takes any table for a possible feed's until SetTables is called.
 func New(source Source, log *slog.Logger, metrics prometheus.Registerer) *Guard {
-	g := &Guard{source: source}
+	g := &Guard{source: source, proofs: map[string]Proof{}}
 	g.catalog.Store(&Catalog{Version: 1, unknown: true})
 	g.activity.init(source, log, metrics)
 	return g
@@ -61,8 +84,26 @@ func New(source Source, log *slog.Logger, metrics prometheus.Registerer) *Guard 
 // Catalog returns the tables as they are known now. It is another one once they have changed.
 func (g *Guard) Catalog() *Catalog { return g.catalog.Load() }
 
-// Outdate takes a sign that frontiers may have moved.
-func (g *Guard) Outdate() { g.outdatedAt.Store(int64(frontier.Now())) }
+// News is what a reading may lack, from the gravest.
+type News uint8
+
+// The kinds of news.
+const (
+	// Gaps is ids that have died, or a table that has changed. It concerns every poll.
+	Gaps News = iota
+	// Rows is commits. A poll that sees every row can tell by itself that they leave no gap.
+	Rows
+	// Anything needs no sign.
+	Anything
+)
+
+// Outdate takes a sign of news.
+func (g *Guard) Outdate(news News) {
+	now := int64(frontier.Now())
+	for ; news < Anything; news++ {
+		g.newsAt[news].Store(now)
+	}
+}
 
 func (g *Guard) latest(table frontier.Table) (frontier.Reading, bool) {
 	if r, ok := g.source.Latest(table.Feed); ok && r.Root == table.Root {
@@ -81,7 +122,7 @@ func (g *Guard) Recent(table frontier.Table) (frontier.Reading, bool) {
 // sees that the next poll gets a newer one.
 func (g *Guard) Peek(relation *Relation) (frontier.Reading, bool) {
 	r, ok := g.latest(relation.Table)
-	if g.ShouldRenew(r, !ok || r.ReadAt.Age() >= maxAge) {
+	if r.ReadAt.Age() >= maxAge && g.ShouldRenew(r, Anything) {
 		go func() {
 			ctx, cancel := context.WithTimeout(context.Background(), Patience)
 			defer cancel()
@@ -92,9 +133,9 @@ func (g *Guard) Peek(relation *Relation) (frontier.Reading, bool) {
 }
 
 // ShouldRenew reports whether a poll should wait for a newer reading than r, which it could
-// use. An eager one wants that even with no sign of news. Each yes is charged for.
-func (g *Guard) ShouldRenew(r frontier.Reading, eager bool) bool {
-	if !eager && int64(r.ReadAt) > g.outdatedAt.Load() {
+// use, given the news that matters to it. Each yes is charged for.
+func (g *Guard) ShouldRenew(r frontier.Reading, matters News) bool {
+	if matters < Anything && int64(r.ReadAt) > g.newsAt[matters].Load() {
 		return false
 	}
 	g.mu.Lock()

@@ -27,8 +27,8 @@ type Reading struct {
 	Shape Shape
 	// Problem says why it is Unguardable.
 	Problem Problem
-	// Ascending says that a Poll's rows come lowest id first.
-	Ascending bool
+	// Ascending says that a Poll's rows come lowest id first, and Unbroken that it also has no condition but its bound.
+	Ascending, Unbroken bool
 	// LimitParameter, unless zero, is the number of a parameter. If its value is not 1,
 	// the statement is no starting point but Otherwise.
 	LimitParameter int
@@ -207,7 +207,7 @@ func (b *block) readsRows(id idColumn, all []output, limited limitation, sorted 
 	case (b.limit != nil || b.offset) && sorted != ascending:
 		return unguardable(LimitWithoutOrder)
 	}
-	return Reading{Shape: Poll, Ascending: sorted == ascending}
+	return Reading{Shape: Poll, Ascending: sorted == ascending, Unbroken: sorted == ascending && !b.offset && b.where.bare().index("and", "or") < 0}
 }
 
 // search looks for a bound on the id in a statement that is more than one SELECT of the table.

@@ -94,24 +94,13 @@ func (o *Observer) examine(msg pgwire.Message) *admission {
 func (o *Observer) examineParse(fields *pgwire.Fields) *admission {
 	fields.Text()
 	body, options := fields.Rest(), o.dialect
-	text := fields.Text()
+	fields.Text()
 	options.Cut = !fields.OK()
-	version := o.shared.Guard.Catalog().Version
-	s := o.suspectInBody(body, options)
-	if s == nil {
+	parsed := o.sourceOfParse(body, options)
+	if parsed == nil || o.current(parsed) == nil {
 		return nil
 	}
-	if scanner := sqlscan.Scan(text, options); !isQuery(&scanner) {
-		return nil
-	}
-	parsed := o.keepSource(body)
-	parsed.suspect, parsed.catalog, parsed.options = s, version, options
-	return &admission{began: o.flight.now, parsed: parsed, candidates: []candidate{{suspect: s, onlyParsed: true}}}
-}
-
-func isQuery(scanner *sqlscan.Scanner) bool {
-	statement, _ := scanner.Next()
-	return scanner.Outline().Query && (statement.Effect < sqlscan.Writes)
+	return &admission{began: o.flight.now, parsed: parsed, candidates: []candidate{{suspect: parsed.suspect, onlyParsed: true}}}
 }
 
 func (o *Observer) examineQuery(fields *pgwire.Fields) (found []candidate) {

@@ -25,6 +25,8 @@ type gate struct {
 	// server and names are what inquiries have shown.
 	server frontier.Server
 	names  map[sqlscan.Table]*resolution
+	// recent has sources by their bodies, and room is for spelling a name.
+	recent map[string]*source
 	room   []byte
 
 	cutOff func(message string)

@@ -15,7 +15,7 @@ import (
 	"github.com/gapless-feed/gapless/tracker"
 )
 
-const eventsOID = 4711
+const eventsOID = 47110
 
 func encode(messages ...pgproto3.Message) (data []byte) {
 	for _, m := range messages {
@@ -33,7 +33,7 @@ var (
 		{Name: []byte("id"), TableOID: eventsOID, TableAttributeNumber: 1, DataTypeOID: 20},
 	}}
 	idRow                 = &pgproto3.DataRow{Values: [][]byte{[]byte("20")}}
-	ourNotice             = &pgproto3.NoticeResponse{Severity: "INFO", Code: noticeCode, Message: "gapless 1 4711 20-22"}
+	ourNotice             = &pgproto3.NoticeResponse{Severity: "INFO", Code: noticeCode, Message: "gapless 1 47110 20-22"}
 	parsed, bound, synced = &pgproto3.ParseComplete{}, &pgproto3.BindComplete{}, &pgproto3.Sync{}
 )
 

@@ -106,6 +106,8 @@ func (o *Observer) complete(command []byte, rows int64) verdict {
 		if rows > 0 { // or else its set_config was never called
 			return o.assign(statement)
 		}
+	case "TRUNCATE TABLE":
+		o.txn.truncated = true
 	case "SET", "RESET":
 		return o.assign(statement)
 	default:

@@ -134,7 +134,7 @@ func (o *Observer) lookAhead(c *candidate) bool {
 	if likeliest == nil {
 		return false
 	}
-	if reading, known := g.Recent(likeliest.Table); known && !g.ShouldRenew(reading, last == nil || shape == sqlscan.Opaque) {
+	if reading, known := g.Recent(likeliest.Table); known && !g.ShouldRenew(reading, c.matters(last == nil)) {
 		return false
 	}
 	o.ask(c, likeliest.Question(o.gate.server.Database), frontier.Server{}, lookAheadTime)
@@ -207,7 +207,18 @@ func (o *Observer) wantsNewer(c *candidate, table frontier.Table, reading fronti
 	if since := o.earlierSnapshot(); since != 0 || c.answer.Table == table {
 		return false // a newer one would be of no use, or this one has just been read
 	}
-	return o.shared.Guard.ShouldRenew(reading, c.inquired && c.name.run == 0 || c.shape(table.ID) == sqlscan.Opaque)
+	return o.shared.Guard.ShouldRenew(reading, c.matters(c.inquired && c.name.run == 0))
+}
+
+// matters returns the news that could make a statement see less than it may.
+func (c *candidate) matters(isFirst bool) guard.News {
+	switch {
+	case isFirst || c.reading.Shape == sqlscan.Opaque:
+		return guard.Anything
+	case c.reading.Unbroken:
+		return guard.Gaps
+	}
+	return guard.Rows
 }
 
 // passStranger is for a table that is no feed's, unless the Query itself changes that.

@@ -2,6 +2,7 @@ package observe
 
 import (
 	"math"
+	"time"
 
 	"github.com/gapless-feed/gapless/internal/frontier"
 	"github.com/gapless-feed/gapless/internal/guard"
@@ -9,8 +10,12 @@ import (
 	"github.com/gapless-feed/gapless/pgwire"
 )
 
-// maxUndecided is how much of a row may come before its id.
-const maxUndecided = 64 << 20
+const (
+	// maxUndecided is how much of a row may come before its id.
+	maxUndecided = 64 << 20
+	// heldBackRecheck is how old a reading may grow while it holds a poller back.
+	heldBackRecheck = 200 * time.Millisecond
+)
 
 // sieve looks at each message from the server before the rest of the observer does.
 type sieve struct {
@@ -168,6 +173,9 @@ func (o *Observer) aim(p *poll, description []byte) bool {
 		}
 		p.through = max(through, p.name.reached)
 	}
+	if proof := o.shared.Guard.Proven(p.table.Feed); proof.Run == p.reading.Run && proof.At <= p.since {
+		p.through = max(p.through, proof.Through)
+	}
 	o.shared.Guard.Polled(p.table.Feed, o.session.Application)
 	return true
 }
@@ -204,11 +212,11 @@ func (o *Observer) siftRow(p *poll, row pgwire.Message, whole bool) bool {
 	case readable && id <= p.through, !readable && !p.spent && p.described: // a NULL is no event
 	case readable && p.extends && id-1 == p.through:
 		if p.through = id; p.name != nil && p.name.run == p.reading.Run {
-			p.name.reached = max(p.name.reached, id)
+			p.name.reached, o.txn.proved = max(p.name.reached, id), p.name
 		}
 	default:
-		if readable && id > p.reading.Last && p.withheld == 0 {
-			o.shared.Guard.Outdate()
+		if readable && p.withheld == 0 && (id > p.reading.Last || p.reading.ReadAt.Age() > heldBackRecheck) {
+			o.shared.Guard.Outdate(guard.Gaps)
 		}
 		p.withheld++
 		p.spent, o.sieve.dropping = p.spent || p.ascending, true

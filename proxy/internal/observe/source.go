@@ -56,14 +56,45 @@ func (o *Observer) suspectIn(text []byte, options sqlscan.Options) *suspect {
 	return nil
 }
 
-// suspectInBody takes what a source's body holds.
-func (o *Observer) suspectInBody(body []byte, options sqlscan.Options) *suspect {
-	text, types, _ := bytes.Cut(body, []byte{0})
-	s := o.suspectIn(text, options)
-	if s != nil {
-		s.types = slices.Clone(types)
+// current returns a source's suspect by the present catalog.
+func (o *Observer) current(src *source) *suspect {
+	if version := o.shared.Guard.Catalog().Version; src.catalog != version {
+		text, types, _ := bytes.Cut([]byte(src.body.Value()), []byte{0})
+		if src.suspect, src.catalog = o.suspectIn(text, src.options), version; src.suspect != nil {
+			src.suspect.types = types
+		}
 	}
-	return s
+	return src.suspect
+}
+
+// Many drivers parse a statement anew for each run, so a few short ones are remembered.
+const (
+	maxRecent     = 16
+	maxRecentSize = 2 << 10
+)
+
+// sourceOfParse returns nil unless a Parse is of a query that names a feed's table.
+func (o *Observer) sourceOfParse(body []byte, options sqlscan.Options) *source {
+	g := &o.gate
+	if known := g.recent[string(body)]; known != nil && known.options == options {
+		return known
+	}
+	text, _, _ := bytes.Cut(body, []byte{0})
+	if len(sqlscan.Mentions(text, options, o.shared.Guard.Catalog().Has, g.room)) == 0 {
+		return nil
+	}
+	scanner := sqlscan.Scan(text, options)
+	if statement, _ := scanner.Next(); !scanner.Outline().Query || statement.Effect == sqlscan.Writes {
+		return nil
+	}
+	src := &source{body: unique.Make(string(body)), options: options}
+	if len(body) <= maxRecentSize {
+		if g.recent == nil || len(g.recent) == maxRecent {
+			g.recent = map[string]*source{}
+		}
+		g.recent[src.body.Value()] = src
+	}
+	return src
 }
 
 // suspectOf returns the suspect that a statement runs, and whether it does so through EXECUTE.
@@ -76,10 +107,7 @@ func (o *Observer) suspectOf(p *plan) (s *suspect, indirect bool) {
 	if src == nil || p.Kind == sqlscan.Prepare {
 		return nil, false
 	}
-	if version := o.shared.Guard.Catalog().Version; src.catalog != version {
-		src.suspect, src.catalog = o.suspectInBody([]byte(src.body.Value()), src.options), version
-	}
-	return src.suspect, indirect
+	return o.current(src), indirect
 }
 
 // reads says how the statement reads its table, if that has an id column of this name.

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gapless-feed/gapless/internal/frontier"
+	"github.com/gapless-feed/gapless/internal/guard"
 	"github.com/gapless-feed/gapless/internal/sqlscan"
 	"github.com/gapless-feed/gapless/pgwire"
 	"github.com/gapless-feed/gapless/tracker"
@@ -28,10 +29,14 @@ type transaction struct {
 	inBlock bool
 	evidence
 	// shifted: it changed what names stand for, which its end may undo.
-	shifted bool
+	shifted   bool
+	truncated bool
 	// since is no later than its first snapshot; zero if it can have taken none.
 	since     frontier.Moment
 	isolation isolation
+	// proved has a frontier that its polls have shown. Others get that once it has ended,
+	// since a row may be its own, written by something that the proxy took for a read.
+	proved *resolution
 }
 
 func (t *transaction) did(effect sqlscan.Effect) { t.effect = max(t.effect, effect) }
@@ -179,12 +184,18 @@ func (o *Observer) barrier() verdict {
 
 func (o *Observer) endTransaction(how ending) {
 	o.closeSinks(how)
-	wrote := o.txn.effect == sqlscan.Writes
+	if name := o.txn.proved; name != nil && how != abandoned {
+		o.shared.Guard.Prove(name.table.Feed, name.run, name.reached)
+	}
+	wrote, news := o.txn.effect == sqlscan.Writes, guard.Rows
+	if how != committed || o.txn.shifted || o.txn.truncated {
+		news = guard.Gaps
+	}
 	o.undone()
 	o.txn = transaction{sinks: o.txn.sinks}
 	if wrote {
 		if o.woke = true; o.shared.Guard != nil {
-			o.shared.Guard.Outdate()
+			o.shared.Guard.Outdate(news)
 		}
 		o.shared.Wrote(o.session)
 	}
