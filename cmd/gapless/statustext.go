@@ -64,11 +64,11 @@ func describeHeldBack(held *api.HeldBack) string {
 	if held == nil {
 		return "no"
 	}
-	text := fmt.Sprintf("%s from id %d, for %s", counted(held.IDs, "id"), held.At, age(held.ForMS))
-	for i, b := range held.By {
-		text += either(i == 0, ", by ", " or ") + cmp.Or(b.Application, "(no name)") + either(b.PID == 0, " (prepared)", fmt.Sprintf(" (pid %d)", b.PID))
+	var by []string
+	for _, b := range held.By {
+		by = append(by, cmp.Or(b.Application, "(no name)")+either(b.PID == 0, " (prepared)", fmt.Sprintf(" (pid %d)", b.PID)))
 	}
-	return text
+	return fmt.Sprintf("%s from id %d, for %s", counted(held.IDs, "id"), held.At, age(held.ForMS)) + either(by == nil, "", ", by "+strings.Join(by, " or "))
 }
 
 func writeFollower(w io.Writer, follower api.FollowerStatus) {

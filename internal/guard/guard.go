@@ -77,7 +77,7 @@ func (g *Guard) Proven(feed string) Proof {
 func New(source Source, log *slog.Logger, metrics prometheus.Registerer) *Guard {
 	g := &Guard{source: source, proofs: map[string]Proof{}}
 	g.catalog.Store(&Catalog{Version: 1, unknown: true})
-	g.activity.init(source, log, metrics)
+	g.init(source, log, metrics)
 	return g
 }
 
