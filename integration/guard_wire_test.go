@@ -109,7 +109,10 @@ func TestGuardAtEachIsolationLevel(t *testing.T) {
 		}
 
 		// These snapshots have 5 and 6 but not 4, which every frontier from now on passes.
+		other := g.poller()
+		other.want(heldAt3, query(pollAll))
 		end("COMMIT")
+		other.want("R 1 2 3 4 5 6 [SELECT 6] I", query(pollAll))
 		g.awaitOpen(6, "")
 		for _, w := range []*wire{asked, serializable, unseen} {
 			w.want("R 1 2 3 [SELECT 3] T P B 3 [SELECT 1] T", query(pollAll), run("SELECT max(id) FROM events"), syncs)
@@ -184,6 +187,10 @@ func TestGuardKnowsWhichTableANameIs(t *testing.T) {
 		w := g.poller()
 		w.want(heldAt3, query("SELECT id FROM events_rest WHERE id > 0"))
 		w.want("[SET] I P B 1 9 [SELECT 2] I R 9 [SELECT 1] I", query("SET search_path = other"), run(pollAll), syncs, query("SELECT max(id) FROM events"))
+		w.want("[SET] I", query("SET search_path = public"))
+		w.want(heldAt3, query(pollAll))
+		w.want("[SET] I", query("SET search_path = other"))
+		w.want("R 1 9 [SELECT 2] I", query(pollAll))
 		w.want("[SET] "+heldAt3, query("SET search_path = public; "+pollAll))
 		w.want("[SET] R 1 9 [SELECT 2] I", query("SET search_path = other; "+pollAll))
 		w.want("[SET] WARNING R 6 [SELECT 1] I", query("SET search_path = public; SELECT max(id) FROM public.events"))
@@ -282,6 +289,17 @@ func TestGuardDropsTheFrontierWithItsGeneration(t *testing.T) {
 		g.insert(1)
 		w.want("R 1 [SELECT 1] I", query(pollAll))
 	})
+}
+
+// A standby has the same OIDs, but may lack rows below the primary's frontier.
+func TestGuardTakesNoFrontierFromAnotherServer(t *testing.T) {
+	t.Parallel()
+	db := pgtest.NewServer(t, pgtest.Options{}).Database(t)
+	db.Exec(t, eventsTable)
+	standby := db.On(pgtest.NewStandby(t, db.Server))
+	w := guardedOn(t, db, "plain", "", "--upstream", standby.DSN(), "--direct", db.DSN()).poller()
+	w.want("ERROR:40001 I", query(pollAll))
+	w.said("another server")
 }
 
 func TestGuardedRowsOfAnySize(t *testing.T) {
