@@ -1,10 +1,9 @@
 package sqlscan
 
-import "slices"
-
 // block is one SELECT, less those inside it. Each clause is without its keywords, and nil if absent.
 type block struct {
 	list, from, where, order terms
+	sources                  []source
 	// limit is the count of LIMIT or FETCH; empty but not nil for FETCH FIRST ROW ONLY.
 	limit terms
 	// grouped: a row of the result may depend on several of the table's.
@@ -14,7 +13,8 @@ type block struct {
 var clauseWords = []string{"from", "into", "where", "group", "having", "window", "order", "limit", "offset", "fetch", "for"}
 
 // readBlock takes the terms that follow SELECT.
-func readBlock(ts terms) (b block) {
+func readBlock(ts terms) *block {
+	b := new(block)
 	keyword, start := term{}, 0
 	for i, t := range ts {
 		isPhrase := t.is("from") && ts.at(i-1).is("distinct") && ts.at(i-2).isAny("is", "not") ||
@@ -37,7 +37,7 @@ func (b *block) set(keyword term, clause terms) {
 			b.list = clause[1:]
 		}
 	case keyword.is("from"):
-		b.from = clause
+		b.from, b.sources = clause, sources(clause)
 	case keyword.is("into"):
 		b.into = true
 	case keyword.is("where"):
@@ -61,7 +61,7 @@ func (b *block) set(keyword term, clause terms) {
 }
 
 // eachBlock visits every SELECT in a statement, the outer ones first.
-func eachBlock(ts terms, visit func(block)) {
+func eachBlock(ts terms, visit func(*block)) {
 	for _, branch := range branches(ts) {
 		if i := branch.index("select"); i >= 0 {
 			visit(readBlock(branch[i+1:]))
@@ -124,6 +124,5 @@ func sources(from terms) (found []source) {
 
 // readsOnly reports whether the table is all that the block reads from.
 func (b *block) readsOnly(s source) bool {
-	return s.end == len(b.from) && slices.IndexFunc(b.from, func(t term) bool { return t.from == s.path[0].from }) <= 1 &&
-		!b.from[0].isGroup
+	return s.end == len(b.from) && (b.from[0].from == s.path[0].from || b.from[0].is("only") && b.from.at(1).from == s.path[0].from)
 }

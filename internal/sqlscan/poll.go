@@ -38,13 +38,17 @@ type Reading struct {
 	conditionFrom, conditionTo int
 }
 
-// Query is a statement that reads.
+// Query is a statement that reads. It is not safe for concurrent use.
 type Query struct {
 	text  []byte
 	terms terms
 	// unread says that the text is cut short or nested too deeply.
 	unread  bool
 	wrapper wrapper
+	// whole is nil unless the statement is one SELECT.
+	whole *block
+	// survey is made when first needed.
+	survey *survey
 }
 
 // wrapper is what a SELECT is a part of.
@@ -74,57 +78,10 @@ func ReadQuery(text []byte, options Options) *Query {
 	for len(q.terms) == 1 && q.terms[0].isParentheses() {
 		q.terms = q.terms[0].inner
 	}
-	return q
-}
-
-// Mention is a table that a statement may read.
-type Mention struct {
-	Table Table
-	// Name is the table's own, as the catalog has it. Written is as SQL would take it, with any schema.
-	Name, Written string
-}
-
-// Mentions lists, once each, the names in a statement that are wanted and may be of a table
-// that it reads. It allocates nothing if there is none. A name is valid during the call to wanted.
-func Mentions(text []byte, options Options, wanted func(name []byte) bool, room []byte) (found []Mention) {
-	l := lexer{rest: text, backslashes: options.Backslashes}
-	inFrom, introduced := false, false
-	for t := l.next(); t.kind != end; {
-		if !introduced || !t.isIdentifier() || t.is("only") {
-			inFrom = inFrom || t.is("from")
-			introduced = inFrom && (t.is("from") || t.is("join") || t.is("only") || t.isSymbol(',') || t.isSymbol('('))
-			t = l.next()
-			continue
-		}
-		var schema token
-		name := t
-		for t = l.next(); t.isSymbol('.'); t = l.next() {
-			schema, name = name, l.next()
-		}
-		introduced = false
-		spelled := name.appendTo(slices.Grow(room[:0], maxIdentifier)[:0:maxIdentifier])
-		if !name.isIdentifier() || !wanted(spelled) {
-			continue
-		}
-		m := Mention{Table: Table{Name: NameOf(spelled)}, Name: string(spelled), Written: name.quoted()}
-		if schema.kind != end {
-			m.Table.Schema, m.Written = schema.name(), schema.quoted()+"."+m.Written
-		}
-		if !slices.Contains(found, m) {
-			found = append(found, m)
-		}
+	if q.terms.at(0).is("select") && len(branches(q.terms)) == 1 {
+		q.whole = readBlock(q.terms[1:])
 	}
-	return found
-}
-
-func (t token) quoted() string {
-	var room spelling
-	return Quote(string(t.appendTo(room[:0])))
-}
-
-// Quote writes a name as an identifier.
-func Quote(name string) string {
-	return `"` + string(bytes.ReplaceAll([]byte(name), []byte(`"`), []byte(`""`))) + `"`
+	return q
 }
 
 // Reads says how the statement reads a table whose id column has this name. If the name
@@ -133,11 +90,8 @@ func (q *Query) Reads(table Table, id Name) Reading {
 	if q.unread {
 		return unguardable(TooLong)
 	}
-	if q.terms.at(0).is("select") && len(branches(q.terms)) == 1 {
-		b := readBlock(q.terms[1:])
-		if all := sources(b.from); len(all) == 1 && all[0].table() == table && b.readsOnly(all[0]) {
-			return q.wrap(&b, b.reads(idColumn{id, all[0].label}))
-		}
+	if b := q.whole; b != nil && len(b.sources) == 1 && b.sources[0].table() == table && b.readsOnly(b.sources[0]) {
+		return q.wrap(b, b.reads(idColumn{id, b.sources[0].label}))
 	}
 	return q.search(table, id)
 }
@@ -208,42 +162,6 @@ func (b *block) readsRows(id idColumn, all []output, limited limitation, sorted 
 		return unguardable(LimitWithoutOrder)
 	}
 	return Reading{Shape: Poll, Ascending: sorted == ascending, Unbroken: sorted == ascending && !b.offset && b.where.bare().index("and", "or") < 0}
-}
-
-// search looks for a bound on the id in a statement that is more than one SELECT of the table.
-func (q *Query) search(table Table, id Name) (r Reading) {
-	var blocks []block
-	eachBlock(q.terms, func(b block) { blocks = append(blocks, b) })
-	for i, b := range blocks {
-		all := sources(b.from)
-		for _, s := range all {
-			column := idColumn{id, s.label}
-			switch {
-			case s.table() != table:
-			case b.bounds(column) && len(all) > 1, b.bounds(column) && i == 0 && !b.readsOnly(s):
-				return unguardable(Join)
-			case b.bounds(column), blocks[0].from == nil && b.where == nil && column.maxIsAmong(outputs(b.list)):
-				r = unguardable(Nested)
-			case b.where == nil && slices.ContainsFunc(blocks, func(outer block) bool { return outer.boundsSubquery(id, blocks) }):
-				r = unguardable(Nested)
-			}
-		}
-	}
-	return r
-}
-
-func (b *block) bounds(id idColumn) bool {
-	for _, join := range b.from.split(func(t term) bool { return t.is("join") }) {
-		if on := join.index("on"); on >= 0 && id.limitedBy(join[on+1:]) >= loose {
-			return true
-		}
-	}
-	return id.limitedBy(b.where) >= loose
-}
-
-// boundsSubquery reports whether the block has a bound on a column of that name, and reads from another block.
-func (b *block) boundsSubquery(id Name, all []block) bool {
-	return len(all) > 1 && b.from.at(0).isSubquery() && b.bounds(idColumn{name: id})
 }
 
 // Bounded returns the text of an Opaque statement that reads no id above the frontier.

@@ -2,6 +2,7 @@ package sqlscan
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -174,4 +175,22 @@ func FuzzPolls(f *testing.F) {
 			t.Errorf("a value shows: %s", quoted.Redacted(Options{}))
 		}
 	})
+}
+
+// The time for each tenant must not grow with their number.
+func BenchmarkUnionOfTenants(b *testing.B) {
+	for _, tenants := range []int{500, 5_000} {
+		text := []byte("SELECT 1")
+		for i := range tenants {
+			text = fmt.Appendf(text, " UNION ALL SELECT count(*) FROM t%d.events", i)
+		}
+		b.Run(fmt.Sprint(tenants), func(b *testing.B) {
+			for b.Loop() {
+				q := ReadQuery(text, Options{})
+				for _, m := range Mentions(text, Options{}, func([]byte) bool { return true }, nil) {
+					q.Reads(m.Table, name("id"))
+				}
+			}
+		})
+	}
 }
