@@ -73,6 +73,9 @@ func (r *Reader) rebuild() {
 
 // adopt makes the driver's feeds those of the list, and returns the new ones.
 func (r *Reader) adopt() (added []*Feed) {
+	if configured := r.list.configured.Load(); configured != r.adoptedSettings { // a new pattern may bring no feed yet
+		r.adoptedSettings, r.targetsChanged = configured, true
+	}
 	current := r.list.current.Load()
 	if current == r.adopted {
 		return nil

@@ -41,7 +41,7 @@ type Options struct {
 	Metrics *Metrics
 	// Listed is called with what Feeds returns, when that has changed.
 	Listed func([]*Feed)
-	// Changed is called on one goroutine, after what Feeds, Backend or a feed's Target
+	// Changed is called on one goroutine, after what Feeds, Expected, Backend or a feed's Target
 	// returns has changed, and before such a feed is served.
 	Changed func()
 }
@@ -71,8 +71,9 @@ type Reader struct {
 	answeredAt atomic.Pointer[time.Time]
 
 	// Only the driver uses these. driven is *adopted, the list as it last saw it.
-	adopted *[]*Feed
-	driven  []*Feed
+	adopted         *[]*Feed
+	adoptedSettings *[]config.Feed
+	driven          []*Feed
 	// targetsChanged says that Changed is owed a call.
 	targetsChanged bool
 	// queryTimeout bounds each query on the reserved connection.
