@@ -25,7 +25,7 @@ func (g guarded) holdBack() (pid uint32, release func()) {
 		return held != nil && len(held.By) > 0 && held.ForMS > 0
 	})
 	w.want("WARNING R 5 6 [SELECT 2] I P WARNING B 5 6 [SELECT 2] I", query(secretJoin), run(strings.Replace(secretJoin, "'secret'", "$1", 1), "secret"), syncs)
-	w.said("it joins the table")
+	w.said("its FROM has more than the table")
 	return slow.PgConn().PID(), func() {
 		pgtest.Exec(g.t, slow, "COMMIT")
 		w.await("R 6 [SELECT 1] I", query("SELECT max(id) FROM events"))
@@ -79,9 +79,10 @@ func TestCheckSaysWhetherAQueryIsGuarded(t *testing.T) {
 		"SELECT * FROM events WHERE id > 5 LIMIT 100":                        "not guarded: it has LIMIT",
 		"SELECT * FROM events WHERE id = 5":                                  "not a poll: it reads the table of feed events",
 		"SELECT * FROM other.events WHERE id > 5":                            "not a poll: it reads no feed's table",
-		"DELETE FROM events WHERE id > 5":                                    "not a poll: it is no SELECT",
+		"DELETE FROM events WHERE id > 5":                                    "not a poll: it is not a plain SELECT",
+		"SELECT * FROM missing WHERE id > 5":                                 "not guarded: feed missing cannot be served",
 	} {
-		result := rig.Run(t, "check", "--upstream", s.db.DSN(), "--feed", "events", "--query", sql)
+		result := rig.Run(t, "check", "--upstream", s.db.DSN(), "--feed", "missing", "--feed", "events", "--query", sql)
 		if !strings.HasPrefix(result.Stdout, want) || (result.Status == 0) != strings.HasPrefix(want, "guarded") {
 			t.Errorf("%s: exit %d: %s%s", sql, result.Status, result.Stdout, result.Stderr)
 		}

@@ -197,6 +197,20 @@ func TestGuardKnowsWhichTableANameIs(t *testing.T) {
 		w.said("send it by itself")
 		w.want("P B [SET] P B [SELECT 0] I", run("SET search_path = t1"), run(`SELECT "Seq" FROM events WHERE "Seq" > 0`), syncs)
 		w.want("R  [SELECT 1] I", query(`SELECT max("Seq") FROM events`))
+
+		// Neither of these looks like a change of the search path.
+		w.want("[SET] R 1 9 [SELECT 2] I", query("SET search_path = other; "+pollAll))
+		w.want("R 1 9 [SELECT 2] I", query(pollAll))
+		w.exchange(query("UPDATE pg_settings SET setting = 'public' WHERE name = 'search_path'"))
+		w.want(heldAt3, query(pollAll))
+		w.want(heldAt3, query(pollAll))
+		w.want("[SELECT 1] I R 9 [SELECT 1] I", query("SELECT 9 AS id INTO TEMP events"), query(pollAll))
+
+		// The name is of no table until the query runs, and may be of several feeds.
+		w = dialWire(t, g.dsn+guardOption+"&search_path=nowhere")
+		w.want("[SET] WARNING R 6 [SELECT 1] I", query("SET search_path = public; SELECT max(id) FROM events"))
+		w.exchange(query("SET client_encoding = SJIS"))
+		w.want(heldAt3, query("SELECT id FROM events WHERE item <> E'\x95\x5c' AND id > 0 ORDER BY id"))
 	}, "--feed", "events", "--feed", "t*.events")
 }
 

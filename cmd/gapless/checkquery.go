@@ -19,6 +19,8 @@ import (
 type feedTable struct {
 	feed, id string
 	store.Relation
+	// problem is why the feed cannot be served, or nil.
+	problem error
 }
 
 var errNotGuarded = errors.New("gapless.guard would not guard every statement")
@@ -28,10 +30,13 @@ func checkQueries(ctx context.Context, conn *pgx.Conn, cfg config.Config, querie
 	for _, feed := range cfg.Feeds {
 		table, err := store.Inspect(ctx, conn, feed.Source())
 		if err != nil {
-			return fmt.Errorf("feed %s cannot be served, so no poll of it can be guarded: %w", feed.Name, explainNoTable(err))
+			schema, name, _ := sqlname.CutLast(feed.Table)
+			named := store.Relation{Schema: sqlname.Unquote(schema), Name: sqlname.Unquote(name)}
+			tables = append(tables, feedTable{feed: feed.Name, Relation: named, problem: explainNoTable(err)})
+			continue
 		}
 		for _, relation := range table.Relations {
-			tables = append(tables, feedTable{feed.Name, sqlname.Unquote(table.ID), relation})
+			tables = append(tables, feedTable{feed: feed.Name, id: sqlname.Unquote(table.ID), Relation: relation})
 		}
 	}
 	for _, query := range queries {
@@ -42,7 +47,7 @@ func checkQueries(ctx context.Context, conn *pgx.Conn, cfg config.Config, querie
 			return usagef("--query has no statement; give it the SQL that the application sends")
 		}
 		for ; found; statement, found = scanner.Next() {
-			verdict, guarded := "not a poll: it is no SELECT that only reads, so it passes unchanged", false
+			verdict, guarded := "not a poll: it is not a plain SELECT, so it passes unchanged", false
 			if outline := scanner.Outline(); outline.Query && statement.Effect < sqlscan.Writes {
 				verdict, guarded = judgeQuery(text[outline.Start:outline.End], tables)
 			}
@@ -60,12 +65,14 @@ func judgeQuery(text []byte, tables []feedTable) (verdict string, guarded bool) 
 	verdict = "not a poll: it reads no feed's table, so it passes unchanged"
 	for _, m := range sqlscan.Mentions(text, sqlscan.Options{}, func([]byte) bool { return true }, nil) {
 		i := slices.IndexFunc(tables, func(t feedTable) bool {
-			return t.Name == m.Name && (m.Table.Schema == 0 || m.Table.Schema == sqlscan.NameOf([]byte(t.Schema)))
+			return t.Name == m.Name && (m.Table.Schema == 0 || t.Schema == "" || m.Table.Schema == sqlscan.NameOf([]byte(t.Schema)))
 		})
 		if i < 0 {
 			continue
 		}
 		switch t, reading := tables[i], query.Reads(m.Table, sqlscan.NameOf([]byte(tables[i].id))); {
+		case t.problem != nil:
+			return fmt.Sprintf("not guarded: feed %s cannot be served: %v", t.feed, t.problem), false
 		case reading.Shape == sqlscan.Unguardable:
 			return "not guarded: " + reading.Problem.Explain(), false
 		case reading.LimitParameter > 0:

@@ -85,6 +85,8 @@ type source struct {
 	label Name
 	// end is the place in the clause after its alias.
 	end int
+	// renames says that the alias gives its columns other names.
+	renames bool
 }
 
 func (s source) table() Table {
@@ -111,12 +113,16 @@ func sources(from terms) (found []source) {
 			continue
 		}
 		s := source{path: from[i : i+n], label: from[i+n-1].name(), end: i + n}
+		if from.at(s.end).isOperator("*") {
+			s.end++
+		}
 		if from.at(s.end).is("as") {
 			s.end++
 		}
 		if alias := from.at(s.end); alias.isName() && !alias.isAny(notAliases...) {
 			s.label, s.end = alias.name(), s.end+1
 		}
+		s.renames = from.at(s.end).isParentheses()
 		found = append(found, s)
 	}
 	return found

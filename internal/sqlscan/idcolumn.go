@@ -1,8 +1,10 @@
 package sqlscan
 
 import (
+	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // idColumn recognises a table's id in expressions.
@@ -62,55 +64,86 @@ const (
 	bounded
 )
 
-func (c idColumn) limitedBy(condition terms) limitation {
+func (c idColumn) limitedBy(condition terms) limitation { return c.limits(condition, false) }
+
+// limits judges a condition, or its opposite if negated.
+func (c idColumn) limits(condition terms, negated bool) limitation {
 	condition = condition.bare()
-	if branches := condition.splitAt("or"); len(branches) > 1 {
-		least, most := bounded, unlimited
-		for _, branch := range branches {
-			one := c.limitedBy(branch)
-			if least, most = min(least, one), max(most, one); one == loose {
-				least = unlimited
-			}
-		}
-		switch {
-		case least >= pinned:
-			return most
-		case most >= loose:
-			return loose
-		}
-		return unlimited
-	}
-	parts := condition.splitAt("and")
+	parts, isChoice := condition.splitAt("or"), !negated
 	if len(parts) == 1 {
-		return c.limitedByOne(condition)
+		parts, isChoice = condition.splitAt("and"), negated
 	}
-	most := unlimited
+	if len(parts) == 1 {
+		for ; condition.at(0).is("not"); negated = !negated {
+			condition = condition[1:]
+		}
+		if len(condition) == 1 && condition[0].isParentheses() && !condition[0].isSubquery() {
+			return c.limits(condition, negated)
+		}
+		return c.limitsOne(condition, negated)
+	}
+	everyPart, most := true, unlimited
 	for _, part := range parts {
-		most = max(most, c.limitedBy(part))
+		one := c.limits(part, negated)
+		everyPart, most = everyPart && (one == pinned || one == bounded), max(most, one)
 	}
-	return most
+	switch {
+	case !isChoice || everyPart:
+		return most
+	case most >= loose:
+		return loose
+	}
+	return unlimited
 }
 
-func (c idColumn) limitedByOne(e terms) limitation {
-	i := slices.IndexFunc(e, func(t term) bool { return t.isOperator(">", ">=", "<", "<=", "=") || t.isAny("between", "in") })
-	if i < 0 {
-		return unlimited
-	}
-	lesser, operator, greater := e[i+1:], e[i], e[:i]
-	if operator.isOperator("<", "<=") {
+func (c idColumn) limitsOne(e terms, negated bool) limitation {
+	left, operator, right := comparison(e)
+	lesser, greater := right, left
+	if operator.isOperator("<", "<=") != negated {
 		lesser, greater = greater, lesser
 	}
 	switch {
+	case operator.kind == end, operator.is("between") && negated:
 	case operator.isOperator("=") || operator.is("in"):
-		if c.is(greater) {
+		if c.is(left) && !negated {
 			return pinned
 		}
 	case c.is(greater) && e.index("is", "not") < 0:
 		return bounded
-	case c.occursIn(greater) && !c.occursIn(lesser), e.at(0).is("not") && c.occursIn(lesser):
+	case c.occursIn(greater) && !c.occursIn(lesser):
 		return loose
 	}
+	for _, t := range e { // a bound inside CASE, a call, or (…) IS TRUE
+		if t.isGroup && !t.isSubquery() && slices.ContainsFunc(t.inner.split(isSeparator), func(part terms) bool { return c.limits(part, negated) >= loose }) {
+			return loose
+		}
+	}
 	return unlimited
+}
+
+func isSeparator(t term) bool { return t.isSymbol(',') || t.isAny("when", "then", "else") }
+
+// comparison cuts an expression at its operator, which is the zero term if there is none.
+func comparison(e terms) (left terms, operator term, right terms) {
+	for i, t := range e {
+		next := i + 1
+		if t.is("operator") && e.at(next).isParentheses() {
+			t, next = e[next].inner.last(), next+1
+		}
+		if t.isOperator(">", ">=", "<", "<=", "=") || t.isAny("between", "in") {
+			return e[:i], t, e[next:]
+		}
+	}
+	return nil, term{}, nil
+}
+
+// isTrue reports whether a condition is absent, or is what query builders write for that: true, or 1 = 1.
+func isTrue(condition terms) bool {
+	return len(condition) == 0 || !slices.ContainsFunc(condition.bare().splitAt("and"), func(e terms) bool {
+		e = e.bare()
+		isTautology := len(e) == 3 && e[1].isOperator("=") && e[0].kind == word && !e[0].isName() && bytes.Equal(e[0].text, e[2].text)
+		return !isTautology && (len(e) != 1 || !e[0].is("true"))
+	})
 }
 
 // output is an item of a select list.
@@ -142,16 +175,29 @@ func (c idColumn) isAmong(all []output) bool {
 	return slices.ContainsFunc(all, func(o output) bool { return o.isStar() || c.isColumn(o.value) })
 }
 
+// maxIsAmong reports whether the outputs are a starting point. With a count or the like, they are a report.
 func (c idColumn) maxIsAmong(all []output) bool {
-	return slices.ContainsFunc(all, func(o output) bool {
-		return o.value.anywhere(func(ts terms) bool {
-			for i, t := range ts {
-				if t.isName() && t.name() == NameOf([]byte("max")) && ts.at(i+1).isParentheses() && c.is(ts[i+1].inner) {
-					return true
+	calls := func(matches func(function string, arguments terms) bool) bool {
+		return slices.ContainsFunc(all, func(o output) bool {
+			return o.value.anywhere(func(ts terms) bool {
+				for i, t := range ts {
+					var room spelling
+					if t.isName() && ts.at(i+1).isParentheses() && matches(string(t.appendTo(room[:0])), ts[i+1].inner) {
+						return true
+					}
 				}
-			}
-			return false
+				return false
+			})
 		})
+	}
+	isMax := func(function string, arguments terms) bool {
+		if arguments.at(0).isAny("all", "distinct") {
+			arguments = arguments[1:]
+		}
+		return function == "max" && c.is(arguments)
+	}
+	return calls(isMax) && !calls(func(function string, _ terms) bool {
+		return function == "count" || function == "sum" || function == "avg" || strings.HasSuffix(function, "_agg")
 	})
 }
 
@@ -170,11 +216,11 @@ func (c idColumn) sortedBy(order terms, all []output) direction {
 		key = key[:i]
 	}
 	found := ascending
-	if key.last().is("desc") {
+	if key.last().is("desc") || key.last().isOperator(">") {
 		found = descending
 	}
-	if key.last().isAny("asc", "desc") {
-		key = key[:len(key)-1]
+	if i := key.index("asc", "desc", "using"); i > 0 {
+		key = key[:i]
 	}
 	if key = key.bare(); len(key) == 1 { // a position or an alias comes before a column
 		position, err := strconv.Atoi(string(key[0].text))

@@ -24,6 +24,36 @@ type lexer struct {
 	rest []byte
 	// backslashes: standard_conforming_strings is off.
 	backslashes bool
+	encoding    Encoding
+}
+
+func (o Options) lexer(text []byte) lexer {
+	return lexer{rest: text, backslashes: o.Backslashes, encoding: o.Encoding}
+}
+
+// Encoding tells apart the client encodings in which a character's second byte can look like a backslash.
+type Encoding uint8
+
+const (
+	asciiSafe Encoding = iota
+	doubleByte
+	shiftJIS
+)
+
+// EncodingOf takes a value of client_encoding, as the server reports it.
+func EncodingOf(name string) Encoding {
+	switch name {
+	case "SJIS", "SHIFT_JIS_2004":
+		return shiftJIS
+	case "BIG5", "GBK", "GB18030", "UHC", "JOHAB":
+		return doubleByte
+	}
+	return asciiSafe
+}
+
+// leads reports whether a byte is the first of two.
+func (e Encoding) leads(c byte) bool {
+	return c >= 0x80 && (e == doubleByte || e == shiftJIS && (c < 0xa1 || c > 0xdf))
 }
 
 var wordBytes = func() (table [256]bool) {
@@ -108,7 +138,7 @@ func (l *lexer) quotes(kind tokenKind) token {
 	quote, text := l.rest[0], l.rest[1:]
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
-		case c == '\\' && kind == escaped, c == quote && i+1 < len(text) && text[i+1] == quote:
+		case kind == escaped && (c == '\\' || l.encoding.leads(c)), c == quote && i+1 < len(text) && text[i+1] == quote:
 			i++
 		case c == quote:
 			l.rest = text[i+1:]

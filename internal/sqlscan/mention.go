@@ -15,13 +15,13 @@ type Mention struct {
 // Mentions lists, once each, the names in a statement that are wanted and may be of a table
 // that it reads. It allocates nothing if there is none. A name is valid during the call to wanted.
 func Mentions(text []byte, options Options, wanted func(name []byte) bool, room []byte) (found []Mention) {
-	l := lexer{rest: text, backslashes: options.Backslashes}
+	l := options.lexer(text)
 	var seen map[Table]bool
 	inFrom, introduced := false, false
 	for t := l.next(); t.kind != end; {
 		if !introduced || !t.isIdentifier() || t.is("only") {
-			inFrom = inFrom || t.is("from")
-			introduced = inFrom && (t.is("from") || t.is("join") || t.is("only") || t.isSymbol(',') || t.isSymbol('('))
+			inFrom = inFrom || t.is("from") || t.is("table")
+			introduced = inFrom && (t.is("from") || t.is("table") || t.is("join") || t.is("only") || t.isSymbol(',') || t.isSymbol('('))
 			t = l.next()
 			continue
 		}

@@ -60,6 +60,9 @@ const (
 	prepared
 )
 
+// starFrom is what TABLE stands for, after SELECT.
+var starFrom = terms{{token: token{symbol, []byte("*")}}, {token: token{word, []byte("from")}}}
+
 // ReadQuery reads one statement. The text must not change while the Query is in use.
 func ReadQuery(text []byte, options Options) *Query {
 	all, whole := readTerms(text, options)
@@ -80,6 +83,8 @@ func ReadQuery(text []byte, options Options) *Query {
 	}
 	if q.terms.at(0).is("select") && len(branches(q.terms)) == 1 {
 		q.whole = readBlock(q.terms[1:])
+	} else if q.terms.at(0).is("table") && len(branches(q.terms)) == 1 {
+		q.whole = readBlock(slices.Concat(starFrom, q.terms[1:]))
 	}
 	return q
 }
@@ -102,10 +107,13 @@ func (q *Query) wrap(b *block, r Reading) Reading {
 	switch {
 	case q.wrapper == prepared && r.Shape == Opaque:
 		return unguardable(SQLPrepare)
-	case q.wrapper == streamed && r.Shape == Poll && b.where == nil && b.order == nil:
+	case q.wrapper == streamed && r.Shape == Poll && isTrue(b.where) && b.order == nil:
 		return Reading{} // an export, such as pg_dump's
 	case q.wrapper == streamed && r.Shape == Poll:
 		r.Shape = Opaque
+	}
+	if r.Shape == Opaque && q.terms[0].is("table") { // which takes no WHERE
+		r.Shape, r.Problem = Unguardable, Nested
 	}
 	if r.conditionFrom, r.conditionTo = b.from.last().to, b.from.last().to; len(b.where) > 0 {
 		r.conditionFrom, r.conditionTo = b.where[0].from, b.where.last().to
@@ -137,7 +145,7 @@ func (b *block) reads(id idColumn) Reading {
 		return unguardable(Grouped)
 	case b.skipsLocked:
 		return unguardable(SkipLocked)
-	case b.where != nil && limited != bounded:
+	case !isTrue(b.where) && limited != bounded:
 		r.Shape, r.Problem = Unguardable, FilteredStart
 	default:
 		r.Shape = Opaque
@@ -146,7 +154,7 @@ func (b *block) reads(id idColumn) Reading {
 }
 
 func (b *block) readsRows(id idColumn, all []output, limited limitation, sorted direction) Reading {
-	isFirst := b.where == nil && (sorted == ascending || b.order == nil && b.limit == nil && !b.offset)
+	isFirst := isTrue(b.where) && (sorted == ascending || b.order == nil && b.limit == nil && !b.offset)
 	switch {
 	case limited == loose:
 		return unguardable(LooseBound)

@@ -46,6 +46,8 @@ var polls = map[string][]string{
 		"SELECT * FROM shop.public.events WHERE id BETWEEN 1 AND 9 AND item <> '' ORDER BY public.events.id FOR UPDATE",
 		"SELECT * FROM events WHERE id > (SELECT last FROM cursors WHERE name = 'a') ORDER BY id -- FROM x, y",
 		"SELECT id, CASE WHEN a > 1 AND b THEN 1 END AS end, e.from, extract(year FROM at) FROM events e WHERE id > 1 ORDER BY id",
+		`SELECT * FROM events WHERE NOT ("events"."id" <= 5) ORDER BY id USING <`, "SELECT * FROM events * WHERE NOT (id < 5 OR item = 'z') ORDER BY id",
+		"SELECT * FROM events WHERE id OPERATOR(pg_catalog.>) 0 ORDER BY id", "SELECT * FROM events WHERE 1=1 AND (true) ORDER BY id LIMIT 5", "TABLE events ORDER BY id",
 		"PREPARE p (bigint) AS SELECT * FROM events WHERE id > $1 ORDER BY id",
 		// SPIRE, through GORM
 		`SELECT * FROM "registered_entries_events"  WHERE (id > $1) ORDER BY id asc`, `SELECT * FROM "registered_entries_events"   ORDER BY id asc`,
@@ -63,11 +65,12 @@ var polls = map[string][]string{
 		`SELECT "events"."id" AS "id", "events"."item" FROM "events" WHERE ("events"."id" > 5 AND NOT ("events"."item" = 'x')) ORDER BY 1 ASC LIMIT 21`,
 	},
 	"unordered": {
-		"SELECT * FROM events", "SELECT DISTINCT id FROM events WHERE id > 1 LIMIT ALL", "SELECT * FROM events WHERE id > 1 ORDER BY id DESC",
+		"SELECT * FROM events", "table only events", "SELECT DISTINCT id FROM events WHERE id > 1 LIMIT ALL", "SELECT * FROM events WHERE id > 1 ORDER BY id DESC",
 		"SELECT id, item AS n FROM events WHERE id > 1 ORDER BY n", `SELECT * FROM "registered_entries_events"  WHERE (id > $1)`,
 		"SELECT item AS id, id AS n FROM events WHERE id > 1 ORDER BY id",
 	},
 	"opaque": {
+		"SELECT max(DISTINCT id) FROM events WHERE 1 = 1", "SELECT id FROM events ORDER BY id USING > LIMIT 1",
 		"SELECT max(id) FROM events", "SELECT coalesce(pg_catalog.MAX(e.id), 0) + 1 AS next FROM events e", "SELECT min(id), max(id) FROM events WHERE id > 4",
 		"SELECT id FROM events ORDER BY id DESC LIMIT 1", "SELECT item FROM events ORDER BY id DESC FETCH FIRST ROW ONLY",
 		`SELECT MAX("solid_cable_messages"."id") FROM "solid_cable_messages"`,
@@ -82,17 +85,18 @@ var polls = map[string][]string{
 		"SELECT * FROM events WHERE id <> 5 AND data->'id' @> '1'", "SELECT item, max(id) FROM events GROUP BY item", "SELECT * INTO t FROM events WHERE id > 5",
 		"SELECT * FROM events e JOIN users u ON u.id = e.user_id WHERE u.id > 5", "COPY (SELECT * FROM events) TO STDOUT", "COPY events TO STDOUT",
 		"DECLARE _pg_dump_cursor CURSOR FOR SELECT * FROM ONLY public.events", "SELECT * FROM users WHERE id > 5 AND EXISTS (SELECT FROM events)",
-		"SELECT * FROM events ORDER BY id DESC LIMIT 1 OFFSET 9", "SELECT * FROM events WHERE 5 > id",
+		"SELECT * FROM events ORDER BY id DESC LIMIT 1 OFFSET 9", "SELECT * FROM events WHERE 5 > id", "SELECT * FROM events WHERE NOT id > 5",
+		"SELECT count(*), max(id) FROM events", "SELECT * FROM events WHERE 1 = 0", "SELECT * FROM events WHERE NOT (id BETWEEN 1 AND 5 OR id = 9)",
 	},
 	"join": {
 		"SELECT e.id FROM events e JOIN users u ON u.id = e.user_id WHERE e.id > 5", "SELECT * FROM users, events WHERE events.id > 5",
 		"SELECT * FROM users u JOIN events e ON e.id > u.last", "SELECT * FROM (users JOIN events e USING (n)) WHERE e.id > 5",
-		"SELECT e.id FROM events e, unnest(e.tags) WHERE id > 5",
+		"SELECT e.id FROM events e, unnest(e.tags) WHERE id > 5", "SELECT x FROM events e (x) WHERE x > 5",
 	},
 	"nested": {
 		"WITH new AS (SELECT * FROM events WHERE id > 5) SELECT * FROM new", "SELECT id FROM events WHERE id > 5 UNION ALL SELECT 1",
 		"SELECT * FROM (SELECT * FROM events) e WHERE e.id > 5", "SELECT json_agg(e) FROM (SELECT * FROM events WHERE id > 5) e",
-		"SELECT coalesce((SELECT max(id) FROM events), 0)",
+		"SELECT coalesce((SELECT max(id) FROM events), 0)", "TABLE events ORDER BY id DESC LIMIT 1",
 	},
 	"no_id": {
 		"SELECT item FROM events WHERE id > 5", "SELECT count(*) FROM events WHERE id > 5", "SELECT id::text FROM events WHERE id > 5",
@@ -103,7 +107,9 @@ var polls = map[string][]string{
 		"SELECT * FROM events WHERE id > 5 ORDER BY id DESC LIMIT 10", "SELECT * FROM events WHERE id > 5 OFFSET 3",
 	},
 	"loose_bound": {
-		"SELECT * FROM events WHERE id > 5 OR item = 'a'", "SELECT * FROM events WHERE id - 1 > 5", "SELECT * FROM events WHERE NOT id <= 5",
+		"SELECT * FROM events WHERE id > 5 OR item = 'a'", "SELECT * FROM events WHERE id - 1 > 5", "SELECT * FROM events WHERE NOT (id <= 5 AND item = 'a')",
+		"SELECT * FROM events WHERE (id > 0) IS TRUE", "SELECT * FROM events WHERE CASE WHEN $1 THEN id > 0 ELSE true END",
+		"SELECT * FROM events WHERE coalesce(id > $1, true)",
 		"SELECT * FROM events WHERE (at, id) > ($1, $2) ORDER BY at, id", "SELECT * FROM events WHERE $1 IS NULL OR id > $1",
 	},
 	"grouped": {

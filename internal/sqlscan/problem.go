@@ -24,11 +24,11 @@ const (
 )
 
 var explanations = map[Problem]string{
-	Join:              "it joins the table to something else; read the events alone, and the rest in a subquery among the columns or a second statement",
-	Nested:            "it reads the table inside a subquery, WITH or UNION; read it in a plain SELECT",
+	Join:              "its FROM has more than the table and an alias; read the events alone, and the rest in a subquery among the columns or a second statement",
+	Nested:            "it reads the table through a subquery, WITH, UNION or TABLE; read it in a plain SELECT",
 	NoID:              "the id is not among its columns; select the id column itself",
 	LimitWithoutOrder: "it has LIMIT or OFFSET but does not sort by id, lowest first, so it can skip rows; add ORDER BY with the id",
-	LooseBound:        "its bound on the id is inside OR, NOT or an expression; write id > value, and join other conditions with AND",
+	LooseBound:        "its bound on the id is inside OR or an expression; write id > value, and join other conditions with AND",
 	Grouped:           "it groups rows, or has a window function or DISTINCT ON; read plain rows",
 	FilteredStart:     "it asks for the newest row that meets a condition, and an older one would be a wrong answer; for a starting point, leave the condition out",
 	SkipLocked:        "SKIP LOCKED passes over rows, which a bound on the id then loses; leave one of the two out",
@@ -45,7 +45,7 @@ const maxRedacted = 1_000
 
 // Redacted returns the statement without its comments, and with ? for each value and each list of values.
 func (q *Query) Redacted(options Options) string {
-	r := termReader{lexer: lexer{rest: q.text, backslashes: options.Backslashes}, text: q.text}
+	r := termReader{lexer: options.lexer(q.text), text: q.text}
 	var out strings.Builder
 	last, pendingComma := term{}, false
 	for t := r.term(); t.kind != end; last, t = t, r.term() {

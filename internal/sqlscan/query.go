@@ -31,6 +31,8 @@ func (s *Scanner) query() Statement {
 			statement.Deletes.add(ahead.target())
 		case current.is("into"), current.is("update") && (last.isSymbol('(') || last.isSymbol(')')):
 			statement.Effect = Writes
+			// SELECT INTO makes a table, which may shadow another.
+			statement.Shifts = statement.Shifts || current.is("into") && !last.is("insert") && !last.is("merge")
 		}
 		last, dot, schema = s.advance(), last, dot
 	}

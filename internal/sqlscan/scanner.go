@@ -4,6 +4,7 @@ package sqlscan
 type Options struct {
 	// Backslashes says that standard_conforming_strings is off.
 	Backslashes bool
+	Encoding    Encoding
 	// Cut says that the text is only the start of what was sent.
 	Cut bool
 }
@@ -25,7 +26,7 @@ type Scanner struct {
 
 // Scan starts on text, which must not change while the Scanner is in use.
 func Scan(text []byte, options Options) Scanner {
-	return Scanner{lexer: lexer{rest: text, backslashes: options.Backslashes}, cut: options.Cut, size: len(text)}
+	return Scanner{lexer: options.lexer(text), cut: options.Cut, size: len(text)}
 }
 
 // Next returns the next statement that is not empty, if there is one.

@@ -14,7 +14,7 @@ type survey struct {
 // use is one place where a table is read.
 type use struct {
 	*block
-	label Name
+	source source
 }
 
 func newSurvey(ts terms) *survey {
@@ -22,7 +22,7 @@ func newSurvey(ts terms) *survey {
 	eachBlock(ts, func(b *block) {
 		s.blocks = append(s.blocks, b)
 		for _, from := range b.sources[:min(len(b.sources), maxJoined)] {
-			s.uses[from.table()] = append(s.uses[from.table()], use{b, from.label})
+			s.uses[from.table()] = append(s.uses[from.table()], use{b, from})
 		}
 	})
 	return s
@@ -38,7 +38,10 @@ func (q *Query) search(table Table, id Name) (r Reading) {
 	}
 	s := q.survey
 	for _, u := range s.uses[table] {
-		column := idColumn{id, u.label}
+		column := idColumn{id, u.source.label}
+		if u.source.renames {
+			column.name = 0
+		}
 		switch bounded := u.bounds(column); {
 		case bounded && (len(u.sources) > 1 || !u.readsOnly(u.sources[0])):
 			return unguardable(Join)

@@ -51,8 +51,9 @@ var examples = []struct {
 		"SET work_mem = '1MB'", "SET gapless.waiting = 'all'", "SELECT set_config('work_mem', '1MB', false)", "SELECT $1, a$b$c, $2",
 	}},
 	{calls, []string{"SELECT f()", `SELECT "F" /**/ (1)`, "SELECT app.count(*)", "SELECT * FROM f(1)", "COPY (SELECT f()) TO STDOUT"}},
+	{Statement{Kind: Other, Effect: Writes, Shifts: true}, []string{"SELECT 1 INTO t"}},
 	{writes, []string{
-		"UPDATE t SET a = 1", "MERGE INTO t USING u ON true WHEN MATCHED THEN DO NOTHING", "SELECT 1 INTO t", "EXPLAIN (ANALYZE) INSERT INTO t VALUES (1)",
+		"UPDATE t SET a = 1", "MERGE INTO t USING u ON true WHEN MATCHED THEN DO NOTHING", "EXPLAIN (ANALYZE) INSERT INTO t VALUES (1)",
 		"WITH x AS (INSERT INTO t VALUES (1) RETURNING id) SELECT * FROM x",
 		"WITH x AS (SELECT 1) UPDATE t SET a = 1", "WITH x AS (UPDATE t SET a = 1) SELECT 1",
 	}},

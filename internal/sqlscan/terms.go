@@ -30,7 +30,7 @@ type termReader struct {
 }
 
 func readTerms(text []byte, options Options) (all terms, ok bool) {
-	r := termReader{lexer: lexer{rest: text, backslashes: options.Backslashes}, text: text, open: make(terms, 0, min(len(text)/3, 64))}
+	r := termReader{lexer: options.lexer(text), text: text, open: make(terms, 0, min(len(text)/3, 64))}
 	all = r.list(0, false)
 	return all, !r.tooDeep
 }

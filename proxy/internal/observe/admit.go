@@ -118,7 +118,9 @@ func (o *Observer) examineQuery(fields *pgwire.Fields) (found []candidate) {
 		case statement.Kind == sqlscan.Execute:
 			c.suspect, c.indirect = o.suspectOf(&plan{Statement: statement})
 		case statement.Effect < sqlscan.Writes:
-			c.suspect = o.suspectIn(own, sqlscan.Options{Backslashes: options.Backslashes, Cut: options.Cut && outline.End == len(text)})
+			ownOptions := options
+			ownOptions.Cut = options.Cut && outline.End == len(text)
+			c.suspect = o.suspectIn(own, ownOptions)
 		}
 		if c.suspect != nil {
 			found = append(found, c)

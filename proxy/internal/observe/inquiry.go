@@ -24,8 +24,8 @@ const (
 	postgresEpoch = 946_684_800_000_000
 	// firstUserOID is the lowest that a table of the user's can have.
 	firstUserOID = 16_384
-	// strangerLife is how long a name is trusted to be no feed's. A feed's table may come to
-	// shadow it, and no reply would show that, as replies of other tables are not looked at.
+	// strangerLife is how long a name is trusted to be no feed's. It may come to stand for
+	// a feed's table that is too new for the catalog.
 	strangerLife = time.Second
 	maxNames     = 1_024
 )

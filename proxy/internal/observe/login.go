@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"github.com/gapless-feed/gapless/internal/sqlscan"
 	"github.com/gapless-feed/gapless/pgwire"
 )
 
@@ -86,6 +87,8 @@ func (o *Observer) parameterChanged(body []byte) {
 		}
 	case "standard_conforming_strings":
 		o.dialect.Backslashes = string(value) == "off"
+	case "client_encoding":
+		o.dialect.Encoding = sqlscan.EncodingOf(string(value))
 	case "search_path", "session_authorization":
 		o.prepared.era++
 	}

@@ -102,10 +102,12 @@ func (o *Observer) mustInquire(c *candidate) bool {
 		return false
 	case c.name == nil || o.inFlux():
 		return true
-	case c.name.at >= o.gate.admission.began, c.name.table.Feed == "", c.shape("") == sqlscan.Unguardable:
+	case c.name.at >= o.gate.admission.began:
 		return false
 	case c.shape("") == sqlscan.Opaque: // its reply will not show which table it read
 		return true
+	case c.name.table.Feed == "", c.shape("") == sqlscan.Unguardable:
+		return false
 	}
 	reading, known := o.shared.Guard.Recent(c.name.table)
 	if known && reading.Server != o.gate.server {
@@ -221,14 +223,22 @@ func (c *candidate) matters(isFirst bool) guard.News {
 	return guard.Rows
 }
 
-// passStranger is for a table that is no feed's, unless the Query itself changes that.
+// passStranger is for a table that is no feed's, unless the name has come to stand for another.
 func (o *Observer) passStranger(c *candidate) {
-	switch guess := o.shared.Guard.Catalog().Guess(c.Mention); {
+	feed := c.Name
+	if guess := o.shared.Guard.Catalog().Guess(c.Mention); guess != nil {
+		feed = guess.Feed
+	}
+	switch shape := c.shape(""); {
+	case shape == sqlscan.Poll:
+		if c.poll = (&poll{sifts: true, unsure: true, ascending: c.reading.Ascending}); c.name != nil {
+			c.poll.table.OID = c.name.OID
+		}
 	case !o.unsure(c):
-	case c.shape("") == sqlscan.Poll:
-		c.poll = &poll{sifts: true, unsure: true, ascending: c.reading.Ascending}
-	case c.shape("") == sqlscan.Opaque && guess != nil:
-		o.pass(c, guess.Feed, sqlscan.NotAlone)
+	case shape == sqlscan.Opaque:
+		o.pass(c, feed, sqlscan.NotAlone)
+	case shape == sqlscan.Unguardable:
+		o.pass(c, feed, c.reading.Problem)
 	}
 }
 

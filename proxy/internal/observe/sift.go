@@ -152,7 +152,7 @@ func (o *Observer) aim(p *poll, description []byte) bool {
 		if known := o.shared.Guard.Catalog().ByOID(column.Table); known != nil && known.OID != p.table.OID && known.IDColumn == column.Attribute {
 			o.redirect(p, known)
 		}
-		if column.Table != 0 && column.Table == p.table.OID && column.Attribute == p.table.IDColumn && column.IsInteger() {
+		if p.table.Feed != "" && column.Table == p.table.OID && column.Attribute == p.table.IDColumn && column.IsInteger() {
 			p.column, p.binary = i, column.Binary
 			break
 		}
