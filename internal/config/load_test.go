@@ -82,7 +82,7 @@ func TestEveryFieldHasAFlagAVariableAndAKey(t *testing.T) {
 		Token: "0123", InsecureHTTP: true, AllowOrigins: []string{"https://a.example"},
 		TLSCert: "a", TLSKey: "b", TLSRequired: true, HTTPTLSCert: "c", HTTPTLSKey: "d",
 		MaxConnections: 7, LoginTimeout: 4 * time.Second, DrainTimeout: time.Hour,
-		LogFormat: config.LogJSON, LogLevel: slog.LevelDebug,
+		LogFormat: config.LogJSON, LogLevel: slog.LevelDebug, Guard: true,
 	}
 	for field, value := range reflect.ValueOf(want).Fields() {
 		if value.IsZero() && field.Name != "Follow" { // which takes the place of Feeds
@@ -94,7 +94,7 @@ func TestEveryFieldHasAFlagAVariableAndAKey(t *testing.T) {
 		poll=1s lease=2s wait=b,a wait_timeout=3s token=0123 insecure_http=true allow_origins=https://A.example:443/
 		tls_cert=a tls_key=b tls_required=true http_tls_cert=c http_tls_key=d
 		max_connections=7 login_timeout=4s drain_timeout=1h log_format=json log_level=debug
-		password_command=pw db_connections=3 retain=2d time_zone=UTC follow_token=up
+		password_command=pw db_connections=3 retain=2d time_zone=UTC follow_token=up guard=on
 		tokens=[{"name":"a","file":"token","can":["read"],"feeds":["t_*.e"]}]`) {
 		key, value, _ := strings.Cut(setting, "=")
 		flags.flags = append(flags.flags, "--"+strings.NewReplacer("_", "-", "feeds", "feed").Replace(key)+"="+value)
