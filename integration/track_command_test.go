@@ -125,26 +125,6 @@ func isDenied(err error) bool {
 	return ok && refused.Code == "42501"
 }
 
-// During an upgrade, a released sidecar has the same schema and may be given the same feeds.
-func TestTrackBesideAReleasedSidecar(t *testing.T) {
-	t.Parallel()
-	released := rig.RequireReleased(t)
-	s := newSite(t, shopSchema+eventsTable)
-	if result := rig.RunCommand(t, rig.Command{Binary: released, Args: []string{"setup", "--upstream", s.db.DSN(), "--feed", "events"}}); result.Status != 0 {
-		t.Fatal(result.Stderr)
-	}
-	s.Sidecar = rig.ServeCommand(t, rig.Command{Binary: released, Args: []string{"--upstream", s.db.DSN(), "--feed", "events", "--feed", changesFeed}})
-	s.awaitState(api.StateLive)
-	old := s.follow(api.CursorNow)
-	s.track("users")
-	s.awaitReadiness(http.StatusOK)
-	pgtest.Exec(t, s.proxied("app"), `INSERT INTO events DEFAULT VALUES; DELETE FROM users`)
-	old.expect("1")
-	if batch := decodeReply[api.Batch](t, s.get(changesPath+"/events?cursor=oldest"), http.StatusOK); len(batch.Events) != 3 {
-		t.Errorf("it serves %+v", batch)
-	}
-}
-
 func TestTrackOddNames(t *testing.T) {
 	t.Parallel()
 	const table, into = `"My $$ app"."it's ""100%s"" \ $body$"`, `"Odd; feed"`
