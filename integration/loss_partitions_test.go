@@ -1,3 +1,5 @@
+//go:build slow || integration
+
 package integration
 
 import (
