@@ -29,6 +29,16 @@ type Sequence struct {
 	max int64
 }
 
+// issued is an expression for the highest id that has been handed out.
+//
+// Unlike pg_sequences, a plain read takes no lock that the fence would see. But it takes the value after
+// it has let go of the page, and while nextval writes to the WAL, the page holds a value 32 too high.
+// A second read waits for that nextval, and the next one to write is past that value, unless a
+// checkpoint began in between. So the lower of two reads counts.
+func (s Sequence) issued() string {
+	return fmt.Sprintf(`least((%[1]s), (%[1]s))`, `SELECT last_value - (NOT is_called)::int FROM `+s.Name)
+}
+
 // findSequence resolves a feed's sequence setting. Without one, the OID is 0.
 func findSequence(ctx context.Context, conn *pgx.Conn, table foundRelation, name string) (foundRelation, error) {
 	if name == "" {

@@ -54,8 +54,7 @@ func newStateColumns(t *Table) stateColumns {
 	table := fmt.Sprintf("%d::oid", t.OID)
 	issued, counter, pruned := "NULL::int8", "0::int8", "NULL::int8[]"
 	if t.Sequence.Readable {
-		// Unlike pg_sequences, a plain read of the sequence takes no lock that the fence would see.
-		issued = fmt.Sprintf(`(SELECT last_value - (NOT is_called)::int FROM %s)`, t.Sequence.Name)
+		issued = t.Sequence.issued()
 	}
 	if t.SetupID != 0 {
 		counter = `coalesce((SELECT generation FROM gapless.feeds WHERE feed = ` + table + `), 0)`
