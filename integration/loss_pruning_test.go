@@ -124,6 +124,36 @@ func TestOutboxRowsThatAreDeletedAtOnce(t *testing.T) {
 	}
 }
 
+func TestOutboxIsNoticedByASidecarThatAnotherWarnsFirst(t *testing.T) {
+	t.Parallel()
+	first := newSite(t, eventsTable)
+	first.insert(1)
+	second := siteOn(t, first.db, "").serve("--poll", "1h")
+	first.serve("--poll", "1h")
+	writer := first.db.Connect(t) // one connection, whose count of deleted rows is therefore published late
+	insert := func() { pgtest.Exec(t, writer, `INSERT INTO events (item) VALUES ('sent')`) }
+	remove := func() { pgtest.Exec(t, writer, `DELETE FROM events WHERE item = 'sent'`) }
+	first.holder()("ROLLBACK") // the first sidecar gives this id up, which a deletion out of order then puts in doubt
+	insert()
+	first.look()
+	first.awaitOpen(3, "")
+	second.look()
+	second.awaitOpen(3, "")
+	remove()
+	first.look()
+	second.awaitLog("another sidecar saw a breach")
+	second.awaitState(api.StateLive)
+
+	f := second.follow(api.CursorNow)
+	f.expect("")
+	insert()
+	remove()
+	first.insert(1)
+	second.look()
+	second.awaitOpen(5, "")
+	f.expectReload(api.ReasonPruned)
+}
+
 func TestOutboxRowThatOnlyTheCountOfDeletionsShows(t *testing.T) {
 	t.Parallel()
 	for name, older := range map[string]int{"empty table": 0, "beside a row that is stuck": 1} {

@@ -166,6 +166,10 @@ func (r *run) beginRecheck(step *step) Step {
 }
 
 func (r *run) rechecked(present idset.Set, marks map[int64]cursor.Mark) {
+	if r.deletions.lookedLast {
+		r.endLastLook(marks)
+		return
+	}
 	if !present.Empty() {
 		r.reused(present)
 		return

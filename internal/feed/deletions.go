@@ -59,6 +59,8 @@ type deletions struct {
 	countRose bool
 	// inferred says that an id was given up with no record or witness of its fate.
 	inferred bool
+	// lookedLast says that the run's last step has begun.
+	lookedLast bool
 }
 
 func newDeletions(top Top) deletions {
@@ -135,6 +137,23 @@ func (r *run) weighAbsences(result TailResult, ids absences) {
 		t.unsupportedThrough = unsupported.Max()
 	}
 	d.advance(result, ids.found, t)
+}
+
+// beginLastLook returns the last step of a run that another sidecar's breach ends, or nil. That sidecar
+// may have seen the top row go while an older one stayed, which the next run could not learn.
+func (r *run) beginLastLook() Step {
+	d := &r.deletions
+	if d.lookedLast || !r.m.inspected || r.tail.Table.SetupID != 0 || !d.topPresent || r.searchFrom == idset.MinID || r.searchFrom >= d.beforeTop {
+		return nil
+	}
+	d.lookedLast = true
+	return &Recheck{step: r.m.begin(), Marked: idset.Of(r.searchFrom, d.top)}
+}
+
+func (r *run) endLastLook(marks map[int64]cursor.Mark) {
+	if marks[r.searchFrom].Exists() && !marks[r.deletions.top].Exists() {
+		r.m.habits.deletes, r.m.habits.outOfOrder = true, true
+	}
 }
 
 // weighStranded returns the stranded ids that have just died with no row and no witness.

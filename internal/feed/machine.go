@@ -112,6 +112,9 @@ func (m *Machine) Next(now time.Time) (Step, time.Time) {
 		m.opts.Inbox.wakes.Store(0)
 	}
 	if r := m.run; r != nil && r.outdated() {
+		if step := r.beginLastLook(); step != nil {
+			return step, now
+		}
 		m.endRun("another sidecar saw a breach of the premise")
 	}
 	switch {
