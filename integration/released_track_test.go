@@ -16,9 +16,7 @@ func TestTrackBesideAReleasedSidecar(t *testing.T) {
 	t.Parallel()
 	released := rig.RequireReleased(t)
 	s := newSite(t, shopSchema+eventsTable)
-	if result := rig.RunCommand(t, rig.Command{Binary: released, Args: []string{"setup", "--upstream", s.db.DSN(), "--feed", "events"}}); result.Status != 0 {
-		t.Fatal(result.Stderr)
-	}
+	s.runWith(released, "setup", "--feed", "events")
 	s.Sidecar = rig.ServeCommand(t, rig.Command{Binary: released, Args: []string{"--upstream", s.db.DSN(), "--feed", "events", "--feed", changesFeed}})
 	s.awaitState(api.StateLive)
 	old := s.follow(api.CursorNow)
