@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gapless-feed/gapless/client/internal/rawjson"
+	"github.com/gapless-feed/gapless/internal/rawjson"
 )
 
 // Event is one committed row of a feed's table.
@@ -32,6 +32,9 @@ type Batch struct {
 	// one is ready. When it is false, the batches so far hold exactly what had
 	// committed at one instant, unless [Options.Ordered] is set.
 	More bool
+	// Epoch is higher for each new holder of an [Options.Consumer], and 0 without one.
+	// Store it with what you write, and refuse a write with a lower one.
+	Epoch int64
 }
 
 // decodeBatch reads an answer of /events, and the lease that it grants.

@@ -70,7 +70,7 @@ func (e endpoint) leave(ctx context.Context, name, instance string) error {
 	return body.Close()
 }
 
-func post[T api.EventsRequest | api.WaitRequest](ctx context.Context, e endpoint, route string, ask T, wait api.Duration) ([]byte, error) {
+func post[T api.EventsRequest | api.WaitRequest | api.HoldRequest | api.AdvanceRequest](ctx context.Context, e endpoint, route string, ask T, wait api.Duration) ([]byte, error) {
 	payload, err := json.Marshal(ask)
 	if err != nil {
 		return nil, err

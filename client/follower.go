@@ -36,6 +36,8 @@ type follower struct {
 	// ack is the last cursor that readers could see. While it is empty, requests
 	// carry no name, so that writers do not wait for a subscriber that is far behind.
 	ack string
+	// hold is nil unless the subscription is a consumer.
+	hold *hold
 	// atTail says that the last step applied everything that this sidecar had.
 	atTail bool
 	// served says that a sidecar has accepted the filter.
@@ -94,7 +96,13 @@ func (f *follower) endpoint() endpoint {
 	return at
 }
 
-func (f *follower) advance(cursor Cursor) {
+// advance stores a consumer's cursor at once if work was done, and otherwise with the next renewal.
+func (f *follower) advance(ctx context.Context, cursor Cursor, worked bool) {
+	if f.hold != nil {
+		if f.hold.note(cursor); worked || f.from == api.CursorNow {
+			f.hold.store(ctx)
+		}
+	}
 	f.from, f.refusals, f.silences, f.served = cursor.text, 0, 0, true
 	f.advanced(cursor, f.client.sidecars[f.sidecar])
 }
@@ -110,7 +118,7 @@ func (f *follower) load(ctx context.Context) error {
 	if err := f.handler.Load(ctx); err != nil {
 		return handlerError{fmt.Errorf("load: %w", err)}
 	}
-	f.advance(now.Cursor)
+	f.advance(ctx, now.Cursor, true)
 	return nil
 }
 
@@ -132,7 +140,7 @@ func (f *follower) loadSnapshot(ctx context.Context) error {
 	case snapshot.cursor.IsZero():
 		return handlerError{errors.New("LoadSnapshot returned before the end of the rows; read them all")}
 	}
-	f.advance(snapshot.cursor)
+	f.advance(ctx, snapshot.cursor, true)
 	return nil
 }
 
@@ -154,10 +162,15 @@ func (f *follower) follow(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	if err := f.hold.check(); err != nil {
+		return err
+	} else if f.hold != nil {
+		batch.Epoch = f.hold.epoch
+	}
 	if err := f.handler.Apply(ctx, batch); err != nil {
 		return handlerError{fmt.Errorf("apply: %w", err)}
 	}
-	f.advance(batch.Cursor)
+	f.advance(ctx, batch.Cursor, len(batch.Events) > 0)
 	if f.atTail = !batch.More; f.atTail {
 		f.ack = f.from
 		f.caughtUp(batch.Cursor, sent, ticket, f.renew(sent, lease))
@@ -222,6 +235,7 @@ func (f *follower) recoverFrom(ctx context.Context, err error) error {
 		if errors.Is(own.error, ErrReload) {
 			return f.prepareReload(ctx, own.error)
 		}
+		f.hold.report(own.error)
 		f.ack = "" // renewing a lease that it cannot honour would hold writers up
 		f.logger.Warn("the handler failed; retrying", "error", own.error)
 		f.pause(ctx)
@@ -229,7 +243,7 @@ func (f *follower) recoverFrom(ctx context.Context, err error) error {
 	}
 	f.failed(err)
 	// A sidecar refuses a cursor that it gave out only if the token has gained scopes.
-	if answer, ok := errors.AsType[*Error](err); isVerdict(err) || ok && answer.Code == string(api.CodeBadCursor) && f.from != f.options.From.text {
+	if isVerdict(err) || hasCode(err, api.CodeBadCursor) && f.from != f.options.From.text {
 		return f.prepareReload(ctx, err)
 	}
 	return f.failOver(ctx, err)
@@ -253,7 +267,7 @@ func (f *follower) failOver(ctx context.Context, err error) error {
 		f.refusals = 0
 	} else if f.refusals++; f.refusals == sidecars {
 		// A filter that was good is bad while a table is untracked, which is a step in changing how it is tracked.
-		if answer, _ := errors.AsType[*Error](err); f.served && f.filter != nil && answer.Code == string(api.CodeBadRequest) {
+		if f.served && f.filter != nil && hasCode(err, api.CodeBadRequest) {
 			f.refusals = 0
 			return f.prepareReload(ctx, err)
 		}

@@ -43,6 +43,12 @@ type Options struct {
 	// caught up it holds a lease, and it is stale whenever that has run out.
 	Name string
 
+	// Consumer keeps the cursor in the database under this name. Of all subscriptions
+	// with the name, one runs its handler, and the others stand by. The cursor is stored after
+	// each batch, so the next holder may get the last one again. If the hold is lost, the
+	// handler's context ends with [ErrDeposed]. From and FromNow count only for the first run.
+	Consumer string
+
 	// From resumes from a stored cursor, without loading. If it is zero, the
 	// handler loads; one that has no loader starts at the oldest event.
 	From Cursor
@@ -91,6 +97,8 @@ func (o Options) check(h Handler) error {
 		return errors.New("ReloadWhenAhead needs a way to reload; set the handler's Load or LoadSnapshot")
 	case o.Limit < 0 || o.Limit > api.MaxLimit:
 		return fmt.Errorf("the limit is %d; give one from 1 to %d, or 0 for the default", o.Limit, api.MaxLimit)
+	case o.Consumer != "" && api.CheckName(o.Consumer) != nil:
+		return fmt.Errorf("a consumer is named as a subscriber is, and %w", api.CheckName(o.Consumer))
 	case o.Name == "":
 		return nil
 	case o.Ordered:

@@ -11,8 +11,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/gapless-feed/gapless/client/internal/rawjson"
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/rawjson"
 )
 
 // Row is one row of a snapshot.

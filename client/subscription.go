@@ -119,7 +119,11 @@ func (s *Subscription) Run(ctx context.Context) (err error) {
 	if closed {
 		return nil
 	}
-	if err = f.run(ctx); errors.Is(err, errCloseCalled) {
+	run := f.run
+	if s.options.Consumer != "" {
+		run = f.runConsumer
+	}
+	if err = run(ctx); errors.Is(err, errCloseCalled) {
 		return nil
 	}
 	return err
@@ -248,11 +252,18 @@ func (s *Subscription) failed(err error) {
 }
 
 func (s *Subscription) reloading() {
+	s.refuse(errReloading)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status.Reloads++
+}
+
+// refuse makes reads fail until the subscription has caught up again.
+func (s *Subscription) refuse(why error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.stopped == nil {
-		s.permit.Store(&permit{refusal: errReloading})
+		s.permit.Store(&permit{refusal: why})
 	}
 }
 

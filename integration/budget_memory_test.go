@@ -14,7 +14,6 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
-	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 // insertLarge commits n rows whose item is the id's last digit, so many times.
@@ -59,11 +58,6 @@ func wantLargeRows(t *testing.T, body []byte, first int64, bytes int) (batch api
 		}
 	}
 	return batch
-}
-
-func (s *site) awaitMetric(series string, holds func(float64) bool) {
-	s.t.Helper()
-	rig.Eventually(s.t, series+" is as expected", func() bool { return holds(s.metric(series)) })
 }
 
 func (s *site) awaitNothingHeld() {

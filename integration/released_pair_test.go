@@ -140,3 +140,21 @@ func TestEachVersionResumesTheOthersCursorFile(t *testing.T) {
 		}
 	})
 }
+
+func TestConsumersComeWithAnUpgradeOfTheReleasedSchema(t *testing.T) {
+	t.Parallel()
+	released := rig.RequireReleased(t)
+	s := newSite(t, eventsTable)
+	s.runWith(released, "setup", "--feed", "events")
+	s.serve().insert(3)
+	old := siteOn(t, s.db, "").serveWith(released)
+	follower := old.at(1)
+	s.refusal(s.tryHold("a"), api.CodeNotSetUp)
+	s.setup().leaveJobAt(2)
+	follower.expect("2-3")
+
+	s.runWith(released, "setup", "--feed", "events", "--remove")
+	if held := s.setup().mustHold("a"); held.Cursor == "" {
+		t.Error("the consumer started over, unawares")
+	}
+}

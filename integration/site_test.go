@@ -230,6 +230,11 @@ func (s *site) metric(series string) float64 {
 	return 0
 }
 
+func (s *site) awaitMetric(series string, holds func(float64) bool) {
+	s.t.Helper()
+	rig.Eventually(s.t, series+" is as expected", func() bool { return holds(s.metric(series)) })
+}
+
 func (s *site) reads(kind string) float64 {
 	s.t.Helper()
 	return s.metric(`gapless_database_reads_total{feed="events",kind="` + kind + `"}`)

@@ -7,7 +7,7 @@ import (
 	"iter"
 
 	"github.com/gapless-feed/gapless/client"
-	"github.com/gapless-feed/gapless/client/internal/rawjson"
+	"github.com/gapless-feed/gapless/internal/rawjson"
 )
 
 // A mirror changes drafts of its tables. They become visible together, and only after a

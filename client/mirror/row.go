@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gapless-feed/gapless/client/internal/rawjson"
+	"github.com/gapless-feed/gapless/internal/rawjson"
 )
 
 // field is where a column goes.

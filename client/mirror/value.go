@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gapless-feed/gapless/client/internal/rawjson"
+	"github.com/gapless-feed/gapless/internal/rawjson"
 )
 
 // Values are decoded here because encoding/json is several times slower, quotes them in its

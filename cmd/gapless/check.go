@@ -23,8 +23,9 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Say whether each table can be a feed, and how to fix it if not",
 		Long: `Check each feed's table, its sequence and the role's grants, and try each kind of
-statement that serve runs. It changes nothing. Exits 1 if serve could not run
-one of them for any feed; warnings alone exit 0.
+statement that serve runs. Then try each sink's destination; a webhook gets a
+request with no events. It changes nothing. Exits 1 if serve could not run a
+feed or a sink; warnings alone exit 0.
 
 With --query, say instead whether gapless.guard would guard a statement, which is
 not run. Exits 1 if it would not.`,
@@ -37,7 +38,7 @@ not run. Exits 1 if it would not.`,
 				if len(queries) > 0 {
 					return checkQueries(cmd.Context(), conn, cfg, queries, cmd.OutOrStdout())
 				}
-				return checkFeeds(cmd.Context(), conn, cfg, cmd.OutOrStdout())
+				return errors.Join(checkFeeds(cmd.Context(), conn, cfg, cmd.OutOrStdout()), checkSinks(cmd.Context(), conn, cfg, cmd.OutOrStdout()))
 			})
 		},
 	}

@@ -48,8 +48,9 @@ If an open transaction may still commit a lower id, prune stops before that id,
 names the transaction and exits 0. A subscriber that still needed a pruned event
 is told to reload.
 
-It refuses a table that looks like business data, such as one that a foreign key
-points at, unless --force is given.`,
+Unless --force is given, it also stops before an event that a consumer or a sink
+needs, and refuses a table that looks like business data, such as one that a
+foreign key points at.`,
 		Example: `  gapless prune events --upstream postgres://app@localhost/shop --older-than 12h
   gapless prune stock --config config.yaml --through 1000000 --dry-run`,
 		Args: oneFeed,
@@ -63,7 +64,7 @@ points at, unless --force is given.`,
 	flags.StringVar(&run.timeZone, "time-zone", "", "the `zone`, such as UTC, of a time column that is a timestamp without one (default: the feed's time_zone)")
 	flags.IntVar(&run.batch, "batch", defaultPruneBatch, "delete this many `rows` in each transaction")
 	flags.BoolVar(&run.dryRun, "dry-run", false, "count the rows, and delete none")
-	flags.BoolVar(&run.force, "force", false, "prune a table even if it looks like business data")
+	flags.BoolVar(&run.force, "force", false, "prune past consumers, and a table even if it looks like business data")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		run.out, run.errOut = cmd.OutOrStdout(), cmd.ErrOrStderr()
 		if err := run.parse(*through, *olderThan); err != nil {
@@ -193,12 +194,22 @@ func (r *pruneRun) prune(ctx context.Context, conn *pgx.Conn) error {
 // deleteThrough reports what it has deleted even if it then fails.
 func (r *pruneRun) deleteThrough(ctx context.Context, conn *pgx.Conn, table *store.Table, through int64) (err error) {
 	var done store.Pruned
-	verb := "deleted"
-	if r.dryRun {
-		verb = "would delete"
-		done, err = store.CountPrune(ctx, conn, table, through)
-	} else {
-		done, err = store.Prune(ctx, conn, table, through, r.batch, r.progress(through))
+	laggard := store.Laggard{Through: through}
+	bound := func() (_ int64, err error) {
+		if !r.force {
+			laggard, err = store.FindLaggard(ctx, conn, table)
+		}
+		return min(through, laggard.Through), err
+	}
+	verb := either(r.dryRun, "would delete", "deleted")
+	if !r.dryRun {
+		done, err = store.Prune(ctx, conn, table, bound, r.batch, r.progress(through))
+	} else if _, err = bound(); err == nil {
+		done, err = store.CountPrune(ctx, conn, table, min(through, laggard.Through))
+	}
+	if err == nil && laggard.Through < through {
+		defer fmt.Fprintf(r.errOut, "%s: stopped short of id %d: consumer %s still needs lower ids; let it catch up, run gapless consumers drop %s, or add --force\n",
+			r.feed.Name, through, harmless(laggard.Name), harmless(store.ShellWord(laggard.Name)))
 	}
 	switch {
 	case done.Rows > 0:

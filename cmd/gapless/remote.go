@@ -1,14 +1,22 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
 	"log/slog"
+	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gapless-feed/gapless/client"
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/config"
 )
 
@@ -55,4 +63,54 @@ func (r *remote) connect(cmd *cobra.Command) (*client.Client, error) {
 		return nil, usageError{err}
 	}
 	return sidecars, nil
+}
+
+// resolveOne is resolve for a command that calls a single sidecar.
+func (r *remote) resolveOne(cmd *cobra.Command) error {
+	if _, err := r.connect(cmd); err != nil { // checks the flags
+		return err
+	}
+	if strings.Contains(r.url, ",") {
+		return usagef("--url lists several sidecars, and each has its own status; give one")
+	}
+	r.url = strings.TrimRight(strings.TrimSpace(r.url), "/")
+	return nil
+}
+
+const (
+	callTimeout    = 10 * time.Second
+	maxAnswerBytes = 256 << 20
+)
+
+// call returns the body of a successful answer.
+func (r *remote) call(ctx context.Context, method, path string, payload []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, r.url+path, bytes.NewReader(payload))
+	if err != nil {
+		return nil, err
+	}
+	if r.token != "" {
+		request.Header.Set("Authorization", "Bearer "+r.token)
+	}
+	response, err := (&http.Client{Timeout: callTimeout}).Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("%w; check --url, and that gapless serve is running", err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
+	var refusal api.ErrorBody
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("reading from sidecar %s: %w", r.url, err)
+	case response.StatusCode < http.StatusMultipleChoices:
+		return body, nil
+	case json.Unmarshal(body, &refusal) != nil || refusal.Error == nil:
+		return nil, r.notGapless(response.StatusCode)
+	case refusal.Error.Code == api.CodeUnauthorized:
+		return nil, fmt.Errorf("sidecar %s needs its token; give it with --token, --token-file or GAPLESS_TOKEN", r.url)
+	}
+	return nil, fmt.Errorf("sidecar %s: %s", r.url, harmless(refusal.Error.Message))
+}
+
+func (r *remote) notGapless(status int) error {
+	return fmt.Errorf("the answer from %s (HTTP %d) is not from Gapless; check that --url is a sidecar's HTTP address", r.url, status)
 }

@@ -7,17 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gapless-feed/gapless/internal/api"
-)
-
-const (
-	statusTimeout  = 10 * time.Second
-	maxStatusBytes = 256 << 20
 )
 
 func newStatusCommand() *cobra.Command {
@@ -25,8 +18,8 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show each feed, who holds its open ids, and its subscribers",
 		Long: `Show what a running sidecar knows of each feed: its state, its open ids and who
-holds them, and its subscribers with their lag. Exits 0 whenever the sidecar
-answers, whatever state its feeds are in.`,
+holds them, and its subscribers, consumers and sinks with their lag. Exits 0
+whenever the sidecar answers, whatever state its feeds are in.`,
 		Example: `  gapless status
   gapless status --json --url http://127.0.0.1:8433`,
 		Args: noArgs,
@@ -34,13 +27,10 @@ answers, whatever state its feeds are in.`,
 	sidecar := addRemoteFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print the answer of /v1/status")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if _, err := sidecar.connect(cmd); err != nil { // checks the flags
+		if err := sidecar.resolveOne(cmd); err != nil {
 			return err
 		}
-		if strings.Contains(sidecar.url, ",") {
-			return usagef("--url lists several sidecars, and each has its own status; give one")
-		}
-		status, body, err := fetchStatus(cmd.Context(), strings.TrimRight(strings.TrimSpace(sidecar.url), "/"), sidecar.token)
+		status, body, err := sidecar.status(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -52,35 +42,13 @@ answers, whatever state its feeds are in.`,
 	return cmd
 }
 
-// fetchStatus returns the answer as it came, too, since a later sidecar may have
-// more fields.
-func fetchStatus(ctx context.Context, base, token string) (status api.Status, body []byte, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/v1/status", nil)
-	if err != nil {
-		return status, nil, err
+// status returns the answer as it came, too, since a later sidecar may have more fields.
+func (r *remote) status(ctx context.Context) (status api.Status, body []byte, err error) {
+	body, err = r.call(ctx, http.MethodGet, "/v1/status", nil)
+	if err == nil && (json.Unmarshal(body, &status) != nil || status.Feeds == nil) {
+		err = r.notGapless(http.StatusOK)
 	}
-	if token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
-	}
-	response, err := (&http.Client{Timeout: statusTimeout}).Do(request)
-	if err != nil {
-		return status, nil, fmt.Errorf("%w; check --url, and that gapless serve is running", err)
-	}
-	defer response.Body.Close()
-	if body, err = io.ReadAll(io.LimitReader(response.Body, maxStatusBytes)); err != nil {
-		return status, nil, fmt.Errorf("reading from sidecar %s: %w", base, err)
-	}
-
-	var refusal api.ErrorBody
-	switch {
-	case response.StatusCode == http.StatusOK && json.Unmarshal(body, &status) == nil && status.Feeds != nil:
-		return status, body, nil
-	case json.Unmarshal(body, &refusal) != nil || refusal.Error == nil:
-		return status, nil, fmt.Errorf("the answer from %s (HTTP %d) is not from Gapless; check that --url is a sidecar's HTTP address", base, response.StatusCode)
-	case refusal.Error.Code == api.CodeUnauthorized:
-		return status, nil, fmt.Errorf("sidecar %s needs its token; give it with --token, --token-file or GAPLESS_TOKEN", base)
-	}
-	return status, nil, fmt.Errorf("sidecar %s: %s", base, harmless(refusal.Error.Message))
+	return status, body, err
 }
 
 func writeStatusJSON(w io.Writer, body []byte) error {

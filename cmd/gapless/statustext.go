@@ -39,6 +39,7 @@ func writeStatus(out io.Writer, status api.Status) error {
 			writeHolders(w, feed.Transactions)
 			writeSubscribers(w, feed.Subscribers)
 		}
+		writeConsumers(w, feed.Consumers)
 	}
 	if status.Guard != nil {
 		writeGuard(w, *status.Guard)
@@ -146,6 +147,30 @@ func writeSubscribers(w io.Writer, subscribers []api.SubscriberStatus) {
 	for _, s := range subscribers {
 		state := either(s.CaughtUp, "caught up", fmt.Sprintf("behind by %s, for %s", counted(s.LagIDs, "id"), age(s.LagMS)))
 		writeRow(w, s.Name, cmp.Or(s.Instance, "-"), either(s.Leased, "yes", "no"), either(s.Remote, "on another sidecar", state))
+	}
+}
+
+var consumerHeadings = []string{"CONSUMER", "SINK", "HOLDER", "EPOCH", "LAG", "NEEDS FROM", "PROBLEM"}
+
+func consumerCells(c api.ConsumerStatus) []string {
+	needs := "the oldest"
+	if c.Needs != nil {
+		needs = fmt.Sprint("id ", *c.Needs)
+	}
+	return []string{
+		c.Name, cmp.Or(string(c.Sink), "-"), cmp.Or(c.Holder, either(c.IdleMS == 0, "none", "none for "+age(c.IdleMS))), fmt.Sprint(c.Epoch),
+		either(c.LagIDs == unknownLag, "-", counted(c.LagIDs, "id")), needs, cmp.Or(c.Problem, "-"),
+	}
+}
+
+func writeConsumers(w io.Writer, consumers []api.ConsumerStatus) {
+	if len(consumers) == 0 {
+		return
+	}
+	fmt.Fprintln(w)
+	writeRow(w, consumerHeadings...)
+	for _, c := range consumers {
+		writeRow(w, consumerCells(c)...)
 	}
 }
 

@@ -1,8 +1,10 @@
 package api
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 )
 
 // Code says what kind of error an answer carries.
@@ -19,6 +21,9 @@ const (
 	CodeMethodNotAllowed Code = "method_not_allowed"
 	CodeCursorAhead      Code = "cursor_ahead"
 	CodeCannotComplete   Code = "cannot_complete"
+	CodeHeld             Code = "held"
+	CodeDeposed          Code = "deposed"
+	CodeNotSetUp         Code = "not_set_up"
 	CodeSnapshotRequired Code = "snapshot_required"
 	CodeUnavailable      Code = "unavailable"
 	CodeWaitTimeout      Code = "wait_timeout"
@@ -37,7 +42,7 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case CodeMethodNotAllowed:
 		return http.StatusMethodNotAllowed
-	case CodeCursorAhead, CodeCannotComplete:
+	case CodeCursorAhead, CodeCannotComplete, CodeHeld, CodeDeposed, CodeNotSetUp:
 		return http.StatusConflict
 	case CodeSnapshotRequired:
 		return http.StatusGone
@@ -74,6 +79,12 @@ type ErrorBody struct {
 // Errorf makes an Error with a formatted message.
 func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// HasCode reports whether err is an Error with one of these codes.
+func HasCode(err error, codes ...Code) bool {
+	answer, ok := errors.AsType[*Error](err)
+	return ok && slices.Contains(codes, answer.Code)
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -77,6 +77,8 @@ type FeedStatus struct {
 	Events       int64               `json:"events"`
 	Transactions []TransactionStatus `json:"transactions"`
 	Subscribers  []SubscriberStatus  `json:"subscribers"`
+	// Consumers includes the sinks.
+	Consumers []ConsumerStatus `json:"consumers,omitempty"`
 	// Tracked lists the tables whose changes the feed carries, if `gapless track` made it.
 	Tracked []TrackedStatus `json:"tracked,omitempty"`
 }

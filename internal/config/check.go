@@ -24,7 +24,7 @@ func (c Config) check(scope Scope) error {
 			return fmt.Errorf("upstream: %w", err)
 		}
 	}
-	err := errors.Join(checkFeedNames(c.Feeds), c.checkFollow(), c.checkLoop(relays), c.checkTokens(), c.checkExposure(), c.checkTLS())
+	err := errors.Join(checkFeedNames(c.Feeds), c.checkFollow(), c.checkSinks(), c.checkLoop(relays), c.checkTokens(), c.checkExposure(), c.checkTLS())
 	if err == nil && scope == Check {
 		_, err = c.ReadCertificates()
 	}

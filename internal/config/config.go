@@ -34,6 +34,7 @@ type Config struct {
 	Listen string
 	HTTP   string
 	Feeds  []Feed
+	Sinks  []Sink
 	// Retain and TimeZone are the defaults of every feed. Load has applied them to Feeds.
 	Retain   time.Duration
 	TimeZone string

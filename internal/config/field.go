@@ -57,6 +57,33 @@ func list[T any](target *[]T, read func(entry) (T, error)) field {
 	}}
 }
 
+// mappings lets a flag or a variable hold, as YAML, one mapping or a list of them. advice is for text that is no YAML.
+func mappings[T any](target *[]T, read func(entry) (T, error), advice string) field {
+	fromFile := list(target, read)
+	define := func(flags *pflag.FlagSet, name, usage string) { flags.StringArray(name, nil, usage) }
+	return field{define, func(e entry) error {
+		if e.kind == inFile {
+			return fromFile.set(e)
+		}
+		texts := e.node.Content
+		if e.kind == inEnvironment {
+			texts = []*yaml.Node{e.node}
+		}
+		all := &yaml.Node{Kind: yaml.SequenceNode}
+		for _, text := range texts {
+			switch root, err := parseYAML(text.Value); {
+			case err != nil || root == nil:
+				return e.blame(errors.New(advice))
+			case root.Kind == yaml.SequenceNode:
+				all.Content = append(all.Content, root.Content...)
+			default:
+				all.Content = append(all.Content, root)
+			}
+		}
+		return fromFile.set(e.part(all))
+	}}
+}
+
 // words is a list of single values.
 func words[T ~string](target *[]T, parse func(string) (T, error)) field {
 	return list(target, func(item entry) (T, error) {

@@ -73,6 +73,7 @@ func settings(c *Config) []setting {
 		{"retain", Serve, "prune each feed's events once they are older than this `DURATION`, such as 12h or 7d; 24h for a change table unless set", feeds.retention()},
 		{keyTimeZone, Database, "`ZONE`, such as UTC, of time columns that are timestamps without one", scalar(&c.TimeZone, asTyped)},
 		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL, or a pattern such as 'tenant_*.events'; repeat for more", list(&c.Feeds, feeds.readFeed)},
+		{"sinks", Serve, "`SINK` that delivers a feed, as {name: N, feed: F, redis: {url: U}}, or with nats or webhook; repeat for more", mappings(&c.Sinks, readSink, "write each sink as "+sinkExample)},
 
 		{"follow", Serve, "serve the feeds of the full sidecars at these `URLS`, separated by commas, instead of reading the database", sidecarURLs(&c.Follow)},
 		{keyFollowToken, Serve, "bearer `TOKEN` to show to the sidecars that are followed", scalar(&c.FollowToken, parseToken)},
@@ -88,7 +89,7 @@ func settings(c *Config) []setting {
 
 		{keyToken, Serve, "bearer `TOKEN` that HTTP requests must carry", scalar(&c.Token, parseToken)},
 		{keyTokenFile, Serve, "`FILE` that holds the token", scalar(&c.Token, ReadToken)},
-		{"tokens", Serve, "`TOKEN` with limited rights, as {name: N, file: F, can: [read], feeds: [events]}; repeat for more", tokenList(&c.Tokens)},
+		{"tokens", Serve, "`TOKEN` with limited rights, as {name: N, file: F, can: [read], feeds: [events]}; repeat for more", mappings(&c.Tokens, readNamedToken, "write each token as "+tokenExample)},
 		{"insecure_http", Serve, "serve HTTP beyond loopback with no token", toggle(&c.InsecureHTTP)},
 		{"allow_origins", Serve, "web `ORIGIN` whose pages may call the HTTP API; repeat for more", words(&c.AllowOrigins, parseOrigin)},
 		{"tls_cert", Serve, "PEM certificate `FILE` that the proxy shows to applications", scalar(&c.TLSCert, parsePath)},

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/gapless-feed/gapless/internal/filter"
@@ -32,33 +31,6 @@ type Token struct {
 func (c Config) HasToken() bool { return c.Token != "" || len(c.Tokens) > 0 }
 
 const tokenExample = "{name: cache, file: /etc/gapless/cache.token, can: [read, wait]}"
-
-// tokenList lets a flag or a variable hold, as YAML, one token or a list of them.
-func tokenList(target *[]Token) field {
-	fromFile := list(target, readNamedToken)
-	define := func(flags *pflag.FlagSet, name, usage string) { flags.StringArray(name, nil, usage) }
-	return field{define, func(e entry) error {
-		if e.kind == inFile {
-			return fromFile.set(e)
-		}
-		texts := e.node.Content
-		if e.kind == inEnvironment {
-			texts = []*yaml.Node{e.node}
-		}
-		all := &yaml.Node{Kind: yaml.SequenceNode}
-		for _, text := range texts {
-			switch root, err := parseYAML(text.Value); {
-			case err != nil || root == nil:
-				return e.blame(errors.New("write each token as " + tokenExample))
-			case root.Kind == yaml.SequenceNode:
-				all.Content = append(all.Content, root.Content...)
-			default:
-				all.Content = append(all.Content, root)
-			}
-		}
-		return fromFile.set(e.part(all))
-	}}
-}
 
 var tokenName = regexp.MustCompile(`^[\pL\pM\pN_.-]{1,64}$`)
 

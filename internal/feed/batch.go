@@ -94,6 +94,11 @@ func (t *Tail) Lacks(c cursor.Cursor, target cursor.Position) int64 {
 	return t.recent.mayPass(c.Filter, c.NeedsThrough(target.High).Minus(target.Open).Minus(t.dead)).Union(t.doubtsAbout(c)).Count()
 }
 
+// Behind counts the settled ids that a position needs, but for those that are known to have no row.
+func (t *Tail) Behind(p cursor.Position) int64 {
+	return p.NeedsThrough(t.High).Minus(t.Open).Minus(t.dead).Minus(idset.Between(idset.MinID, t.floor-1)).Count()
+}
+
 // rowsOwed returns the settled ids that a cursor needs and that are not known to be dead.
 func (t *Tail) rowsOwed(c cursor.Cursor) idset.Set { return t.due(c, "").Minus(t.dead) }
 

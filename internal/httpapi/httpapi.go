@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/consumer"
 	"github.com/gapless-feed/gapless/internal/httpapi/openapi"
 	"github.com/gapless-feed/gapless/internal/httpapi/statuspage"
 	"github.com/gapless-feed/gapless/internal/reader"
@@ -29,6 +30,7 @@ type Options struct {
 	// Access returns who may call now.
 	Access        func() Access
 	Subscriptions subscribe.Service
+	Consumers     *consumer.Service
 	// Relays reports whether a backend serves a connection through the proxy.
 	Relays func(pid uint32) bool
 	// Guard describes the guarded polls of the feeds that are shown.
@@ -60,17 +62,23 @@ func New(opts Options) http.Handler {
 	guarded := http.NewServeMux()
 	// To name a subscriber, on any route, takes the right wait as well; see speakFor.
 	for pattern, handler := range map[string]http.Handler{
-		"GET /v1/feeds/{feed}/events":                s.onFeed(rights.Read, s.events),
-		"POST /v1/feeds/{feed}/events":               s.onFeed(rights.Read, s.events),
-		"GET /v1/feeds/{feed}/stream":                s.onFeed(rights.Read, s.stream),
-		"GET /v1/feeds/{feed}/rows":                  s.onFeed(rights.Read, rows),
-		"GET /v1/feeds/{feed}/snapshot":              s.onFeed(rights.Read, snapshot),
-		"POST /v1/feeds/{feed}/ack":                  s.onFeed(rights.Wait, s.ack),
-		"DELETE /v1/feeds/{feed}/subscribers/{name}": s.onFeed(rights.Wait, s.leave),
-		"POST /v1/feeds/{feed}/wait":                 s.onFeed(rights.Wait, s.wait),
-		"GET /v1/status":                             needs(rights.Monitor, http.HandlerFunc(s.status)),
-		"GET /metrics":                               needs(rights.Monitor, opts.Metrics),
-		"GET /{$}":                                   needs(rights.Monitor, statuspage.Handler()),
+		"GET /v1/feeds/{feed}/events":                    s.onFeed(rights.Read, s.events),
+		"POST /v1/feeds/{feed}/events":                   s.onFeed(rights.Read, s.events),
+		"GET /v1/feeds/{feed}/stream":                    s.onFeed(rights.Read, s.stream),
+		"GET /v1/feeds/{feed}/rows":                      s.onFeed(rights.Read, rows),
+		"GET /v1/feeds/{feed}/snapshot":                  s.onFeed(rights.Read, snapshot),
+		"POST /v1/feeds/{feed}/ack":                      s.onFeed(rights.Wait, s.ack),
+		"DELETE /v1/feeds/{feed}/subscribers/{name}":     s.onFeed(rights.Wait, s.leave),
+		"POST /v1/feeds/{feed}/wait":                     s.onFeed(rights.Wait, s.wait),
+		"POST /v1/feeds/{feed}/consumers/{name}/hold":    s.onFeed(rights.Wait, onConsumer(s.hold)),
+		"POST /v1/feeds/{feed}/consumers/{name}/advance": s.onFeed(rights.Wait, onConsumer(s.advance(false))),
+		"POST /v1/feeds/{feed}/consumers/{name}/release": s.onFeed(rights.Wait, onConsumer(s.advance(true))),
+		"POST /v1/feeds/{feed}/consumers/{name}/reset":   s.onFeed(rights.Admin, onConsumer(s.reset)),
+		"POST /v1/feeds/{feed}/consumers/{name}/skip":    s.onFeed(rights.Admin, onConsumer(s.skip)),
+		"DELETE /v1/feeds/{feed}/consumers/{name}":       s.onFeed(rights.Admin, onConsumer(s.drop)),
+		"GET /v1/status":                                 needs(rights.Monitor, http.HandlerFunc(s.status)),
+		"GET /metrics":                                   needs(rights.Monitor, opts.Metrics),
+		"GET /{$}":                                       needs(rights.Monitor, statuspage.Handler()),
 	} {
 		guarded.Handle(pattern, handler)
 	}

@@ -24,7 +24,11 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 			status.Feeds[i].Subscribers = append([]api.SubscriberStatus{}, s.Subscriptions.Subscribers(f)...)
 		})
 	}
+	consumersOf := s.Consumers.Lister(r.Context(), 0)
 	all.Wait()
+	for i, f := range feeds {
+		status.Feeds[i].Consumers = consumersOf(f)
+	}
 	status.Guard = s.Guard(rights.From(r.Context()).Covers)
 	writeJSON(w, http.StatusOK, status)
 }

@@ -109,6 +109,14 @@ func (f *Feed) Position() cursor.Position {
 	return cursor.Position{High: idset.MinID}
 }
 
+// Behind is a figure for monitoring, of a position that has not been checked. It is 0 until the feed has been read.
+func (f *Feed) Behind(p cursor.Position) int64 {
+	if t := f.view.Load().Tail; t != nil {
+		return t.Behind(p)
+	}
+	return 0
+}
+
 // Vouch returns a cursor that Lacks can judge. One from elsewhere is checked against
 // the table first: after a restore, it can look caught up and not be.
 func (f *Feed) Vouch(ctx context.Context, c cursor.Cursor) (cursor.Cursor, error) {

@@ -45,6 +45,8 @@ func newFeedSet(cfg config.Config, hub *confirm.Hub, log *slog.Logger, registry 
 
 func (s *feedSet) all() []*reader.Feed { return s.reader.Feeds() }
 
+func (s *feedSet) named(name string) *reader.Feed { return (*s.byName.Load())[name] }
+
 func (s *feedSet) listed(feeds []*reader.Feed) {
 	confirmed, byName := make([]confirm.Feed, len(feeds)), make(map[string]*reader.Feed, len(feeds))
 	for i, f := range feeds {

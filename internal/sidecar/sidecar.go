@@ -17,12 +17,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/confirm"
+	"github.com/gapless-feed/gapless/internal/consumer"
 	"github.com/gapless-feed/gapless/internal/follow"
 	"github.com/gapless-feed/gapless/internal/guard"
 	"github.com/gapless-feed/gapless/internal/httpapi"
 	"github.com/gapless-feed/gapless/internal/retain"
+	"github.com/gapless-feed/gapless/internal/sink"
 	"github.com/gapless-feed/gapless/internal/subscribe"
 	"github.com/gapless-feed/gapless/proxy"
 )
@@ -65,6 +68,7 @@ type sidecar struct {
 	pruner    *retain.Pruner
 	feeds     *feedSet
 	hub       *confirm.Hub
+	sinks     *sink.Sinks
 	followers *follow.Service
 	follower  *follow.Follower
 }
@@ -89,14 +93,18 @@ func Run(ctx context.Context, opts Options) error {
 	defer running.Wait()
 	defer ports.close()
 	defer stop()
+	if s.follower == nil {
+		s.feeds.reader.Set(opts.Config.Feeds)
+		stopReader := s.feeds.reader.Start(background)
+		defer stopReader()
+		defer s.sinks.Stop()
+	}
 	if err := s.setSources(background, opts.Config); err != nil {
 		return err
 	}
 	if s.follower != nil {
 		running.Go(func() { s.follower.Run(background) })
 	} else {
-		stopReader := s.feeds.reader.Start(background)
-		defer stopReader()
 		running.Go(func() { s.hub.Run(background) })
 	}
 
@@ -182,6 +190,10 @@ func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Reg
 	s.feeds = newFeedSet(cfg, s.hub, s.log, registry)
 	s.guard = guard.New(s.feeds, s.log, registry)
 	s.pruner = s.newPruner(registry)
+	subscriptions := subscribe.Service{Hub: s.hub, Lease: cfg.Lease}
+	s.sinks = sink.New(sink.Options{Feed: s.feeds.named, Subscriptions: subscriptions, Holder: api.NewHolder(), Logger: s.log})
+	consumers := consumer.New(consumer.Options{Feeds: s.feeds.all, Hold: cfg.Lease, Complete: s.sinks.Complete})
+	registry.MustRegister(s.sinks, consumers)
 	ready := func() error { return errors.Join(s.feeds.reader.Ready(), s.hub.Ready()) }
 	followed := newFollowed(cfg, s.feeds, ready)
 	s.followers = follow.NewService(followed, registry)
@@ -194,9 +206,9 @@ func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Reg
 	relaying.Commits, relaying.PasswordCommand = s.feeds, cfg.PasswordCommand
 	return httpapi.New(httpapi.Options{
 		Feeds: s.feeds.all, Access: s.currentAccess, Ready: ready, Missing: s.feeds.reader.Missing, Followers: s.followers,
-		Subscriptions: subscribe.Service{Hub: s.hub, Lease: cfg.Lease},
-		Relays:        func(pid uint32) bool { return s.proxy != nil && s.proxy.Relays(pid) },
-		Metrics:       httpapi.Metrics(registry), Guard: s.guard.Status,
+		Subscriptions: subscriptions, Consumers: consumers,
+		Relays:  func(pid uint32) bool { return s.proxy != nil && s.proxy.Relays(pid) },
+		Metrics: httpapi.Metrics(registry), Guard: s.guard.Status,
 		WaitTimeout: cfg.WaitTimeout, Version: version,
 	})
 }
@@ -277,7 +289,7 @@ func (s *sidecar) drain(ctx context.Context, endRequests context.CancelFunc) {
 	}
 }
 
-// setSources takes up the settings that say where events come from.
+// setSources takes up the settings that say where events come from, and where sinks take them.
 func (s *sidecar) setSources(ctx context.Context, cfg config.Config) error {
 	switch follows := len(cfg.Follow) > 0; {
 	case follows != (s.follower != nil):
@@ -286,6 +298,10 @@ func (s *sidecar) setSources(ctx context.Context, cfg config.Config) error {
 		s.follower.Follow(ctx, cfg.Follow, cfg.FollowToken)
 		return nil
 	}
-	s.feeds.reader.Set(cfg.Feeds)
-	return nil
+	sinks, err := s.prepareSinks(ctx, cfg)
+	if err == nil {
+		s.feeds.reader.Set(cfg.Feeds)
+		s.sinks.Set(ctx, sinks)
+	}
+	return err
 }

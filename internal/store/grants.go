@@ -25,7 +25,7 @@ func FindRole(ctx context.Context, conn *pgx.Conn, name string) (quoted string, 
 	return quoted, err
 }
 
-// GrantsTo returns the statements that let a sidecar's role serve the feed and its snapshot, and prune it if it retains.
+// GrantsTo returns the statements that let a sidecar's role serve the feed, its snapshot and its consumers, and prune it if it retains.
 func (t *Table) GrantsTo(ctx context.Context, conn *pgx.Conn, role string, source Source, retains bool) (string, error) {
 	state, err := t.StateTables(ctx, conn, source, nil)
 	if err != nil {
@@ -43,6 +43,7 @@ func (t *Table) GrantsTo(ctx context.Context, conn *pgx.Conn, role string, sourc
 		return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
 	}
 	grants := fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;\nGRANT SELECT ON %s TO %[2]s;\n", list(schemas), role, list(relations))
+	grants += consumerGrant(role) + ";\n"
 	if retains {
 		grants += fmt.Sprintf("GRANT DELETE ON %s TO %s;\n", t.Name, role)
 	}

@@ -111,11 +111,15 @@ func CountPrune(ctx context.Context, conn *pgx.Conn, t *Table, through int64) (P
 	return would, nil
 }
 
-// Prune deletes the rows up to and including through, lowest id first, each batch
-// in a transaction of its own. It calls progress after each batch.
-func Prune(ctx context.Context, conn *pgx.Conn, t *Table, through int64, batchSize int, progress func(Pruned)) (Pruned, error) {
+// Prune deletes rows lowest id first, each batch in a transaction of its own. Before each, it
+// asks bound for the highest id that may go, and after each it calls progress.
+func Prune(ctx context.Context, conn *pgx.Conn, t *Table, bound func() (int64, error), batchSize int, progress func(Pruned)) (Pruned, error) {
 	var done Pruned
-	for above := idset.MinID; above < through; above = done.Through {
+	for above := idset.MinID; ; above = done.Through {
+		through, err := bound()
+		if err != nil || above >= through {
+			return done, err
+		}
 		var last *int64
 		var rows int64
 		var batch pgx.Batch // one transaction, which the setting does not outlast
@@ -125,12 +129,11 @@ func Prune(ctx context.Context, conn *pgx.Conn, t *Table, through int64, batchSi
 			return done, explainPruneError(t, err)
 		}
 		if last == nil {
-			break
+			return done, nil
 		}
 		done = Pruned{Rows: done.Rows + rows, Through: *last}
 		progress(done)
 	}
-	return done, nil
 }
 
 // deleteBatchQuery deletes the lowest $3 rows above $1 and up to $2. It returns the last

@@ -84,7 +84,7 @@ type Batch struct {
 	// Pruned has a Through of the span's Above if no row was due.
 	Pruned
 	// Kept is the newest old row that the batch looked at, which it has left in place;
-	// the span's Above if it saw none.
+	// the span's Above if it saw none. It is lower if a consumer needs that row.
 	Kept int64
 }
 
@@ -133,7 +133,12 @@ func (r *Retention) pruneBatch(ctx context.Context, conn *pgx.Conn, t *Table, sp
 			return done, fmt.Errorf("the time column of %s has just changed", t.Name)
 		}
 	}
-	done.Pruned, err = deleteSpan(ctx, conn, t, Span{Above: span.Above, Through: kept - 1, Rows: span.Rows})
+	laggard, err := FindLaggard(ctx, conn, t)
+	if err != nil {
+		return done, err
+	}
+	done.Kept = min(kept, laggard.Through)
+	done.Pruned, err = deleteSpan(ctx, conn, t, Span{Above: span.Above, Through: min(kept-1, laggard.Through), Rows: span.Rows})
 	return done, err
 }
 

@@ -26,6 +26,8 @@ var (
 	grantsSQL string
 	//go:embed setupsql/revise.sql
 	reviseSQL string
+	//go:embed setupsql/consumers.sql
+	consumersSQL string
 	//go:embed setupsql/remove.sql
 	removeSQL string
 	//go:embed setupsql/end.sql
@@ -48,18 +50,18 @@ type SetupTarget struct {
 // SetupScript installs the gapless schema and the targets' triggers. A
 // lockTimeout of zero means DefaultLockTimeout.
 func SetupScript(lockTimeout time.Duration, targets ...SetupTarget) Script {
-	var calls strings.Builder
+	var calls, grants strings.Builder
 	for _, target := range targets {
 		fmt.Fprintf(&calls, "CALL gapless.attach(%s, (parse_ident(%s))[1], %s);\n",
 			quoteLiteral(target.Table), quoteLiteral(target.ID), lockTimeoutLiteral(lockTimeout))
-		calls.WriteString(target.Grants)
+		grants.WriteString(target.Grants)
 	}
 	// These come last, since writers wait from then until the commit.
-	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, calls.String(), revision(lockTimeout))
+	return transactionScript(tablesSQL, recordSQL, attachSQL, grantsSQL, calls.String(), revision(lockTimeout), grants.String())
 }
 
 func revision(lockTimeout time.Duration) string {
-	return fmt.Sprintf("SET LOCAL lock_timeout = %s;\n%s", lockTimeoutLiteral(lockTimeout), reviseSQL)
+	return fmt.Sprintf("SET LOCAL lock_timeout = %s;\n%s\n%s", lockTimeoutLiteral(lockTimeout), reviseSQL, consumersSQL)
 }
 
 // RemoveScript undoes the setup of the tables, which are written as in SQL with

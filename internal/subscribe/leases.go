@@ -2,7 +2,6 @@ package subscribe
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
@@ -70,7 +69,7 @@ func (s Service) renewAndRead(ctx context.Context, f *reader.Feed, req Request) 
 	}
 	// A refused ack only withholds the lease: the cursor may hold what it lacks.
 	grant, err := s.renew(ctx, f, req.Member, ack)
-	if err != nil && (req.Ack == nil || !refusesCursor(err)) {
+	if err != nil && (req.Ack == nil || !RefusesCursor(err)) {
 		return Batch{}, err
 	}
 	if req.Wait = min(req.Wait, s.Lease/3); grant.Joined && grant.Lease > 0 {
@@ -114,13 +113,13 @@ func (s Service) renew(ctx context.Context, f *reader.Feed, member confirm.Membe
 
 // noteReload tells the hub if err sends a named subscriber to reload, and returns err.
 func (s Service) noteReload(f *reader.Feed, member confirm.Member, err error) error {
-	if member.Name != "" && refusesCursor(err) {
+	if member.Name != "" && RefusesCursor(err) {
 		s.Hub.Reloading(f.Name(), member)
 	}
 	return err
 }
 
-func refusesCursor(err error) bool {
-	answer, ok := errors.AsType[*api.Error](err)
-	return ok && (answer.Code == api.CodeSnapshotRequired || answer.Code == api.CodeCursorAhead)
+// RefusesCursor reports whether only a reload helps.
+func RefusesCursor(err error) bool {
+	return api.HasCode(err, api.CodeSnapshotRequired, api.CodeCursorAhead)
 }

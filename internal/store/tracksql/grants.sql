@@ -70,11 +70,12 @@ BEGIN
 END
 $$;
 
--- Lets it read the feed too, and prune it.
+-- Lets it read the feed too, prune it, and keep its consumers.
 CREATE OR REPLACE PROCEDURE gapless.grant_to_reader(changes regclass, sidecar regrole)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE format('GRANT SELECT, DELETE ON %s TO %3$s; GRANT SELECT ON %2$s TO %3$s', changes, pg_get_serial_sequence(changes::text, 'id'), sidecar);
+    EXECUTE format('GRANT INSERT, UPDATE, DELETE ON gapless.consumers TO %s', sidecar);
     CALL gapless.grant_tables(changes, sidecar);
 END
 $$;

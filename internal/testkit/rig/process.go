@@ -3,8 +3,10 @@ package rig
 import (
 	"errors"
 	"fmt"
+	"go/build"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,6 +25,16 @@ type Command struct {
 	Env []string
 	// Dir is the working directory; empty for a scratch folder.
 	Dir string
+}
+
+// Find returns the path of a program, which may also be where Debian or go install puts it.
+func Find(program string) (string, error) {
+	for _, dir := range []string{"", "/usr/sbin", filepath.Join(build.Default.GOPATH, "bin")} {
+		if path, err := exec.LookPath(filepath.Join(dir, program)); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is missing; .ci/run install shows how to get it", program)
 }
 
 // Process is a running or ended Command. It never outlives the caller.

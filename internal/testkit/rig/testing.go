@@ -2,7 +2,6 @@ package rig
 
 import (
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -100,13 +99,33 @@ func Eventually(tb testing.TB, what string, holds func() bool) {
 // Require returns the path of program, or calls Missing.
 func Require(tb testing.TB, program string) string {
 	tb.Helper()
-	for _, name := range []string{program, "/usr/sbin/" + program} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
+	path, err := Find(program)
+	if err != nil {
+		Missing(tb, program)
 	}
-	Missing(tb, program)
-	return ""
+	return path
+}
+
+// NewRedis is StartRedis for as long as the test lasts.
+func NewRedis(tb testing.TB, args ...string) *Server {
+	tb.Helper()
+	Require(tb, "redis-server")
+	server, err := StartRedis(args...)
+	pgtest.Must(tb, err)
+	tb.Cleanup(server.Kill)
+	return server
+}
+
+// NewNATS is StartNATS for as long as the test lasts.
+func NewNATS(tb testing.TB, nodes int, args ...string) []*Server {
+	tb.Helper()
+	Require(tb, "nats-server")
+	servers, err := StartNATS(nodes, args...)
+	for _, server := range servers {
+		tb.Cleanup(server.Kill)
+	}
+	pgtest.Must(tb, err)
+	return servers
 }
 
 // Missing skips the test for lack of something, but fails it when CI is set.

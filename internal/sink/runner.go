@@ -1,0 +1,187 @@
+package sink
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/backoff"
+	"github.com/gapless-feed/gapless/internal/confirm"
+	"github.com/gapless-feed/gapless/internal/sink/delivery"
+	"github.com/gapless-feed/gapless/internal/store"
+	"github.com/gapless-feed/gapless/internal/subscribe"
+)
+
+const (
+	// feedPoll is how soon a feed that has found its table is noticed. That costs the database nothing.
+	feedPoll = 50 * time.Millisecond
+	// feedPatience is how long a feed may take to start before that is a problem.
+	feedPatience = 5 * time.Second
+
+	// A destination that is out of reach is tried often, since commits may be waiting for it.
+	firstRetry, longestRetry = 50 * time.Millisecond, 2 * time.Second
+	// One that answers is left to recover.
+	firstResend, longestResend = 250 * time.Millisecond, 30 * time.Second
+
+	restFactor  = 5
+	longestRest = 5 * time.Minute
+)
+
+var errFeedReplaced = errors.New("the feed's settings have changed")
+
+// runner is one sink on one sidecar.
+type runner struct {
+	Sink
+	Options
+	standby func() time.Duration
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	// obstacle is why the sink could not be held at the latest try; nil if it could, or another holds it.
+	obstacle                       atomic.Pointer[string]
+	holding, events, errors, loads atomic.Int64
+	// logged is the latest problem in the log. Only run's goroutine uses it.
+	logged string
+}
+
+func (r *runner) run(ctx context.Context) {
+	began := time.Now()
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause); {
+		f := r.Options.Feed(r.Sink.Feed)
+		if f == nil || f.Target().Table == nil {
+			if pause = feedPoll; time.Since(began) > feedPatience && r.obstacle.Load() == nil {
+				r.obstructed(fmt.Errorf("feed %s is not being served; gapless check says why", r.Sink.Feed))
+			}
+			continue
+		}
+		h, found, err := r.take(ctx, f)
+		switch pause = r.standby(); {
+		case err == nil:
+			r.obstacle.Store(nil)
+			if !r.serve(ctx, h) {
+				pause = 0
+			}
+			pause *= 2 // so that another sidecar looks first
+		case api.HasCode(err, api.CodeHeld):
+			r.obstacle.Store(nil)
+			pause = min(pause, max(found.Left, feedPoll))
+		case ctx.Err() == nil:
+			r.obstructed(err)
+			pause = max(pause, time.Second)
+		}
+	}
+}
+
+func (r *runner) obstructed(err error) {
+	r.obstacle.Store(new(err.Error()))
+	r.complain(err.Error())
+}
+
+// complain logs a problem once for as long as it stays the same.
+func (r *runner) complain(problem string) {
+	if r.errors.Add(1); problem != r.logged {
+		r.logged = problem
+		r.Logger.Warn("the sink cannot deliver, and will try again", "error", problem)
+	}
+}
+
+// serve delivers until the hold ends. It reports whether it gave way, in case another sidecar can reach the destination.
+func (r *runner) serve(ctx context.Context, h *hold) (gaveWay bool) {
+	if r.logged == "" {
+		r.Logger.Info("holding the sink", "epoch", h.epoch)
+	}
+	r.holding.Store(1)
+	defer r.holding.Store(0)
+	ctx, release := h.keep(ctx)
+	defer release()
+
+	t := &tenure{
+		runner: r, hold: h, member: confirm.Member{Name: r.Name, Instance: rand.Text()},
+		retry: backoff.Backoff{First: firstRetry, Longest: longestRetry}, resend: backoff.Backoff{First: firstResend, Longest: longestResend},
+	}
+	for !gaveWay {
+		err := t.session(ctx)
+		if cause := context.Cause(ctx); api.HasCode(cause, api.CodeDeposed) {
+			r.Logger.Info("no longer holding the sink: it was taken over, reset or dropped")
+		}
+		if ctx.Err() != nil || errors.Is(err, errFeedReplaced) {
+			return false
+		}
+		gaveWay = t.recoverFrom(ctx, err)
+	}
+	return true
+}
+
+// tenure is one hold of a sink, through any number of sessions. Only run's goroutine uses it.
+type tenure struct {
+	*runner
+	hold   *hold
+	member confirm.Member
+
+	retry, resend backoff.Backoff
+	// failingSince is when the sink last ceased to deliver; zero while it does.
+	failingSince time.Time
+	// rest is added to the next pause.
+	rest time.Duration
+}
+
+// refusedError is a refusal of one event alone.
+type refusedError struct {
+	id int64
+	*delivery.RefusalError
+}
+
+// recoverFrom reports why a session ended, and waits until the next is due.
+func (t *tenure) recoverFrom(ctx context.Context, err error) (giveWay bool) {
+	command := func(verb string) string {
+		return "gapless consumers " + verb + " --feed " + store.ShellWord(t.Sink.Feed) + " " + store.ShellWord(t.Name)
+	}
+	if refused, ok := errors.AsType[refusedError](err); ok {
+		t.failed(fmt.Sprintf("event %d is refused: %s. Mend that, or leave the event out with: %s %[1]d", refused.id, refused.Reason, command("skip")), &refused.id)
+		t.hold.sleepUnlessSkipped(ctx, t.resend.Next())
+		return false
+	}
+	if subscribe.RefusesCursor(err) {
+		t.failed(fmt.Sprintf("%.500s. The sink has stopped, since events may be missing. Rebuild what depends on them, and go on with: %s --to unsent", err, command("reset")), nil)
+		backoff.Sleep(ctx, longestResend) // a reset ends the hold
+		return false
+	}
+	t.failed(err.Error(), t.hold.refused())
+	backoff.Sleep(ctx, t.retry.Next()+t.rest)
+	t.rest = 0
+	return t.failingLong()
+}
+
+func (t *tenure) failingLong() bool { return time.Since(t.failingSince) > t.Subscriptions.Lease }
+
+// wasted notes work of the database's that came to nothing. It is likely to again, so the sink rests a multiple of it.
+func (t *tenure) wasted(work time.Duration) { t.rest = min(restFactor*work, longestRest) }
+
+func (t *tenure) failed(problem string, refused *int64) {
+	if t.failingSince.IsZero() {
+		t.failingSince = time.Now()
+	}
+	t.complain(problem)
+	t.hold.report(problem, refused)
+}
+
+// succeeded notes a piece that was delivered.
+func (t *tenure) succeeded() {
+	if t.logged != "" {
+		t.Logger.Info("the sink delivers again")
+	}
+	t.logged, t.failingSince = "", time.Time{}
+	t.retry.Reset()
+	t.resend.Reset()
+	t.hold.report("", nil)
+}
+
+// leave ends the lease at once. Readers of a cache must have been told not to trust it.
+func (t *tenure) leave() {
+	t.Subscriptions.Leave(t.hold.feed, t.member)
+	t.member.Instance = rand.Text()
+}

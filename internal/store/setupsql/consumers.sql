@@ -1,0 +1,57 @@
+-- Revision 3. The table outlives a removal by the first release, which does not know it.
+DO $$
+DECLARE
+    role text;
+BEGIN
+    UPDATE gapless.version SET revision = 3 WHERE revision < 3;
+    IF to_regclass('gapless.consumers') IS NOT NULL THEN
+        RETURN;
+    END IF;
+    CREATE TABLE gapless.consumers (
+        -- The feed's table, by its full name when last held and by OID. Either finds the
+        -- consumer, so that neither a rename nor a new table makes it start over unawares.
+        place      text NOT NULL,
+        feed       regclass NOT NULL,
+        name       text NOT NULL,
+        -- redis, nats or webhook; empty for a consumer that is no sink.
+        sink       text NOT NULL,
+        -- The name of the token that may hold it; empty for any.
+        owner      text NOT NULL,
+
+        -- A cursor, 'oldest', or empty while it has no position.
+        cursor     text NOT NULL DEFAULT '',
+        -- The ids past the cursor that a sink has delivered, as ranges.
+        done       text NOT NULL DEFAULT '',
+        -- Pruning stops below this id.
+        needs      bigint NOT NULL DEFAULT -9223372036854775807,
+        -- When it was last reset, in microseconds since 1970; 0 if never.
+        reset      bigint NOT NULL DEFAULT 0,
+
+        -- Each new holder and each reset adds one, in a transaction of its own. So a
+        -- consumer that is dropped and made again still has higher epochs than before.
+        epoch      bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
+        -- The highest step that the holder has sent.
+        step       bigint NOT NULL DEFAULT 0,
+        -- Empty once it has been given up.
+        holder     text NOT NULL DEFAULT '',
+        held_until timestamptz NOT NULL DEFAULT now(),
+
+        problem    text NOT NULL DEFAULT '',
+        -- The event that the sink's destination refuses, and the one that it may leave out.
+        refused    bigint,
+        skip       bigint,
+        PRIMARY KEY (place, name)
+    ) WITH (fillfactor = 50);
+    CREATE INDEX consumers_by_feed ON gapless.consumers (feed, name);
+
+    -- Default privileges may have let others write.
+    FOR role IN
+        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl) WHERE oid = 'gapless.consumers'::regclass AND grantee <> relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON gapless.consumers FROM %s CASCADE', role);
+    END LOOP;
+    -- Whoever prunes or dumps the database must be able to read it.
+    GRANT SELECT ON gapless.consumers TO PUBLIC;
+END
+$$;
