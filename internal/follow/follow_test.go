@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/frontier"
 	"github.com/gapless-feed/gapless/internal/rights"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 	"github.com/gapless-feed/gapless/proxy"
 	"github.com/gapless-feed/gapless/tracker"
 )
@@ -36,6 +38,13 @@ type scripted struct {
 }
 
 func newScripted(t *testing.T) *scripted {
+	s := newStarting(t)
+	s.service.SetTables(nil)
+	return s
+}
+
+// newStarting has reached its database, but has yet to look for its tables.
+func newStarting(t *testing.T) *scripted {
 	s := &scripted{wakes: make(chan Wake), ended: t.Context().Done()}
 	s.server.Store(new(ServerID("first")))
 	s.service = NewService(s, prometheus.NewRegistry())
@@ -92,6 +101,27 @@ func (s *scripted) follower(t *testing.T) (*Follower, <-chan proxy.Watch) {
 	f.Settle(t.Context())
 	f.LoggedIn(proxy.Connection{PID: session.PID, Database: session.Database})
 	return f, watches
+}
+
+func TestASidecarThatIsStartingDoesNotTurnTheGuardOff(t *testing.T) {
+	t.Parallel()
+	s, told := newStarting(t), make(chan []string, 8)
+	f, err := New(Options{
+		Watch: func(proxy.Watch) {}, Guard: func(_ []Table, expected []string) { told <- expected },
+		Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.Follow(t.Context(), []string{s.url}, "")
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() { f.Run(t.Context()) })
+	rig.Eventually(t, "the sidecar is in use", func() bool { return f.Status().Sidecars[0].InUse })
+	s.service.SetTables(nil, "events")
+	if expected := <-told; len(expected) == 0 {
+		t.Error("the guard was told that there is no feed")
+	}
 }
 
 func TestAWaitDoesNotPassOnAServerThatTookOverMeanwhile(t *testing.T) {

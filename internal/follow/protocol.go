@@ -52,7 +52,7 @@ func NewServerID(database string, started time.Time) ServerID {
 	return ServerID(started.UTC().Format(time.RFC3339Nano) + " " + database)
 }
 
-// update is one line of the stream. The first has Tables, and so has each that changes them.
+// update is one line of the stream. The first after they are known has Tables, and so has each that changes them.
 type update struct {
 	Health Health  `json:"health"`
 	Tables []Table `json:"tables,omitzero"`

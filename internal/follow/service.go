@@ -48,7 +48,7 @@ type Service struct {
 	draining  atomic.Bool
 
 	mu sync.Mutex
-	// tables is never nil, and revision counts its changes.
+	// tables is nil until they are known: to say "none" would turn a follower's guard off. revision counts its changes.
 	tables   []Table
 	expected []string
 	revision int
@@ -58,7 +58,7 @@ type Service struct {
 
 // NewService returns the handler of the routes under Path.
 func NewService(sidecar Sidecar, metrics prometheus.Registerer) *Service {
-	s := &Service{sidecar: sidecar, routes: http.NewServeMux(), tables: []Table{}, revision: 1, changed: make(chan struct{})}
+	s := &Service{sidecar: sidecar, routes: http.NewServeMux(), changed: make(chan struct{})}
 	s.followers = promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 		Name: "gapless_followers", Help: "Followers that are connected to this sidecar, whether or not it is the one that they use."})
 	s.routes.HandleFunc("GET "+routeWatch, s.watch)
