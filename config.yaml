@@ -45,6 +45,23 @@ feeds:
 # retain: 7d
 # time_zone: UTC
 
+# Deliver feeds to Redis, NATS JetStream or webhooks. Of the sidecars that list a
+# sink, one runs it. Its feed needs gapless track or gapless setup.
+# sinks:
+#   - name: cache
+#     feed: gapless.changes
+#     redis:
+#       url: redis://127.0.0.1:6379
+#       mode: mirror                 # or invalidate
+#       key: "{table}:{key}"
+#   - name: bus
+#     feed: events
+#     from: oldest                   # or now; only for the first run
+#     nats: {url: "nats://127.0.0.1:4222", stream: EVENTS, subject: events.rows}
+#   - name: hook
+#     feed: events
+#     webhook: {url: "https://example.org/hook", secret_file: /etc/gapless/hook.secret}
+
 # Instead of feeds: open no connection to the database, and serve the feeds of
 # these full sidecars. They are shown the token in the file, or the token itself.
 # follow: [http://gapless-1:8432, http://gapless-2:8432]

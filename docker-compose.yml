@@ -1,11 +1,13 @@
 # Three servers, each with a sidecar and a cache of its own, on one PostgreSQL.
 # The third sidecar is a follower: it opens no database connection of its own.
-# A fourth server only mirrors their table, after one gapless track.
+# A fourth server only mirrors their table, after one gapless track, and the
+# sidecars keep it in Redis too.
 #
 #   docker compose up
 #   curl -d '{"change": 5}' 127.0.0.1:8081/stock/tea    # write on one
 #   curl 127.0.0.1:8082/stock/tea                       # read from another's cache
 #   curl 127.0.0.1:8084/stock                           # or from the mirror
+#   docker compose exec redis redis-cli get stock:tea   # or from Redis
 #
 # The default password and token are for trying it out; only loopback can reach it.
 
@@ -74,6 +76,16 @@ services:
     # A fast shutdown, which does not wait for the sidecars to disconnect.
     stop_signal: SIGINT
     restart: unless-stopped
+
+  # It saves nothing: the sidecars fill it again. It has no password, and so no published port.
+  redis:
+    <<: *locked-down
+    image: ${REDIS_IMAGE:-redis:8}
+    user: "65532:65532"
+    command: [redis-server, --save, "", --protected-mode, "no"]
+    healthcheck:
+      <<: *often
+      test: [CMD, redis-cli, ping]
 
   sidecar-a:
     <<: *sidecar

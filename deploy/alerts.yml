@@ -116,6 +116,21 @@ groups:
           summary: "Feed {{ $labels.feed }} is not being pruned, so its table grows"
           description: The sidecar's log has the cause and the fix.
 
+      - alert: GaplessConsumerAbandoned
+        expr: min by (feed, consumer) (gapless_consumer_idle_seconds) > 600
+        labels: {severity: warning}
+        annotations:
+          summary: "Nobody runs consumer {{ $labels.consumer }}, so feed {{ $labels.feed }} is not pruned"
+          description: Start it again, or forget it with `gapless consumers drop`.
+
+      - alert: GaplessConsumerFailing
+        expr: max by (feed, consumer) (gapless_consumer_failing) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Consumer or sink {{ $labels.consumer }} of feed {{ $labels.feed }} is stuck"
+          description: Nothing is lost, but the feed's table grows. `gapless consumers` gives the cause and the next step.
+
       - alert: GaplessFollowerAlone
         expr: gapless_follower_sidecars{state="ready"} == 0
         for: 1m

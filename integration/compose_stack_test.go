@@ -46,7 +46,7 @@ func mustInCheckout(t *testing.T, env []string, args ...string) string {
 var standInImages = sync.OnceValues(func() (string, error) { return inCheckout(nil, ".ci/images") })
 
 // dockerImages are what the containers are made from.
-type dockerImages struct{ postgres, postgres18, golang string }
+type dockerImages struct{ postgres, postgres18, golang, redis string }
 
 // containerImages returns the images that the environment names, or else stand-ins.
 func containerImages(t *testing.T) dockerImages {
@@ -54,7 +54,7 @@ func containerImages(t *testing.T) dockerImages {
 	if _, err := inCheckout(nil, "docker", "info"); err != nil {
 		rig.Missing(t, "a running Docker")
 	}
-	images := dockerImages{os.Getenv("POSTGRES_IMAGE"), cmp.Or(os.Getenv("POSTGRES_18_IMAGE"), "postgres:18"), os.Getenv("GO_IMAGE")}
+	images := dockerImages{os.Getenv("POSTGRES_IMAGE"), cmp.Or(os.Getenv("POSTGRES_18_IMAGE"), "postgres:18"), os.Getenv("GO_IMAGE"), os.Getenv("REDIS_IMAGE")}
 	if images.postgres != "" && images.golang != "" {
 		return images
 	}
@@ -64,7 +64,7 @@ func containerImages(t *testing.T) dockerImages {
 	rig.Require(t, "debootstrap")
 	variables, err := standInImages()
 	pgtest.Must(t, err)
-	_, err = fmt.Sscanf(variables, "POSTGRES_IMAGE=%s\nPOSTGRES_18_IMAGE=%s\nGO_IMAGE=%s", &images.postgres, &images.postgres18, &images.golang)
+	_, err = fmt.Sscanf(variables, "POSTGRES_IMAGE=%s\nPOSTGRES_18_IMAGE=%s\nGO_IMAGE=%s\nREDIS_IMAGE=%s", &images.postgres, &images.postgres18, &images.golang, &images.redis)
 	pgtest.Must(t, err)
 	return images
 }
@@ -93,8 +93,10 @@ func composeUp(t *testing.T) *composeStack {
 	t.Helper()
 	images := containerImages(t)
 	s := newComposeStack(t, images.postgres, images.golang)
+	s.env = append(s.env, "REDIS_IMAGE="+images.redis)
 	s.compose(t, "up", "--build", "--detach")
 	s.awaitHealthy(t, composeServices...)
+	rig.Eventually(t, "Redis to be fresh", func() bool { return s.inRedis(t, "get", "gapless:fresh:redis") == "1" })
 	rig.Eventually(t, "the mirror to serve", func() bool {
 		_, err := s.call(t.Context(), "MIRROR", "/stock", "")
 		return err == nil
@@ -139,6 +141,11 @@ func (s *composeStack) docker(t *testing.T, service string, args ...string) stri
 	container := mustInCheckout(t, nil, "docker", "ps", "--all", "--quiet",
 		"--filter", "label=com.docker.compose.project="+s.project, "--filter", "label=com.docker.compose.service="+service)
 	return mustInCheckout(t, nil, slices.Concat([]string{"docker"}, args, []string{container})...)
+}
+
+func (s *composeStack) inRedis(t *testing.T, command ...string) string {
+	t.Helper()
+	return mustInCheckout(t, nil, slices.Concat([]string{"docker", "exec", s.inspect(t, "redis", "{{.Id}}"), "redis-cli"}, command)...)
 }
 
 func (s *composeStack) inspect(t *testing.T, service, template string) string {

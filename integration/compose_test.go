@@ -88,6 +88,9 @@ func (s *composeStack) checkReadYourWrites(t *testing.T) {
 			}
 		}
 	}
+	if row := canonical([]byte(s.inRedis(t, "get", "stock:counter"))); !strings.Contains(row, `"total":100`) {
+		t.Errorf("Redis has %s", row)
+	}
 }
 
 // A sidecar's own connections have an application_name, and those that it relays for a board do not.
@@ -131,6 +134,12 @@ func (s *composeStack) checkCaches(t *testing.T) {
 			return err == nil && maps.Equal(cached, pgtest.Value[map[string]int64](t, conn, "SELECT json_object_agg(item, total) FROM stock"))
 		})
 	}
+	rig.Eventually(t, "Redis to equal the database", func() bool {
+		total := s.inRedis(t, "eval", `local sum = 0
+			for _, key in ipairs(redis.call('KEYS', 'stock:*')) do sum = sum + cjson.decode(redis.call('GET', key)).total end
+			return sum`, "0")
+		return total == pgtest.Value[string](t, conn, "SELECT sum(total)::text FROM stock")
+	})
 	for _, board := range composeBoards {
 		// A reload would make them equal even if the feed had lost events.
 		if health, err := s.numbers(t.Context(), board, "/healthz"); err != nil || health["reloads"] != 0 {

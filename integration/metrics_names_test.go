@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
 var (
@@ -56,6 +58,9 @@ func TestMetricNamesAndLabels(t *testing.T) {
 	polled := guardedOn(t, pgtest.Database(t), "plain", eventsTable)
 	polled.holdBack()
 	exposed += string(polled.get("/metrics").body)
+	sinking := newSite(t, eventsTable).setup().serve(fmt.Sprintf("--sinks={name: hook, feed: events, webhook: {url: %q, secret_file: %s}}", w.URL(), saveAs(t, "secret", "c2VjcmV0")))
+	rig.Eventually(t, "the sink is held", func() bool { return strings.Contains(string(sinking.get("/metrics").body), "gapless_consumer_holder") })
+	exposed += string(sinking.get("/metrics").body)
 	expectMetricsDocumented(t, exposed)
 
 	pages, err := filepath.Glob("../docs/*.md")
@@ -79,7 +84,7 @@ func expectMetricsDocumented(t *testing.T, exposed string) {
 			continue
 		}
 		for _, label := range metricLabel.FindAllStringSubmatch(seriesOf(exposed, name), -1) {
-			if !slices.Contains([]string{"feed", "version", "application"}, label[1]) && !strings.Contains(row, "`"+label[2]+"`") {
+			if !slices.Contains([]string{"feed", "version", "application", "consumer", "sink", "holder"}, label[1]) && !strings.Contains(row, "`"+label[2]+"`") {
 				t.Errorf("docs/monitoring.md does not list %s for %s", label[0], name)
 			}
 		}

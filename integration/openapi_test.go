@@ -74,6 +74,7 @@ func TestOpenAPI(t *testing.T) {
 		specCall{http.MethodGet, "/events?cursor=oldest&pack=true", ""},
 		specCall{http.MethodGet, "/stream?cursor=oldest&limit=2&pack=true&wait=1s", ""})
 
+	specConsumers(c)
 	specRefusals(c, w, now)
 	specWaits(c, w)
 	specLostEvents(c, w, beforeAll, now)
@@ -105,6 +106,21 @@ func specRefusals(c *specChecker, w watched, now string) {
 	c.expectEach(w, api.CodeUnknownFeed, "/v1/feeds/nothing", feedCalls(now)...)
 	c.expectEach(w, api.CodeNotFound, "", specCall{http.MethodGet, "/v2/status", ""})
 	c.expectEach(w, api.CodeMethodNotAllowed, "", specCall{http.MethodPut, "/v1/status", ""})
+}
+
+func specConsumers(c *specChecker) {
+	const job = watchedFeed + "/consumers/job"
+	w := watched{newSite(c.t, eventsTable).setup().serve()}
+	held := decodeReply[api.Hold](c.t, reply{http.StatusOK, c.expect("", w.newRequest(http.MethodPost, job+"/hold", `{"holder": "a"}`))}, http.StatusOK)
+	progress := fmt.Sprintf(`{"epoch": %d, "step": 1, "cursor": %q, "problem": "stuck"}`, held.Epoch, w.follow(api.CursorNow).cursor)
+	c.expectEach(w, api.CodeHeld, job, specCall{http.MethodPost, "/hold", `{"holder": "b"}`})
+	c.expectEach(w, "", job, specCall{http.MethodPost, "/advance", progress}, specCall{http.MethodPost, "/release", progress})
+	c.expectEach(w, "", "", specCall{http.MethodGet, "/v1/status", ""})
+	c.expectEach(w, api.CodeDeposed, job, specCall{http.MethodPost, "/advance", progress}, specCall{http.MethodPost, "/release", progress})
+	w.exec(`UPDATE gapless.consumers SET refused = 7`)
+	orders := []specCall{{http.MethodPost, "/skip", `{"id": 7}`}, {http.MethodPost, "/reset", `{"to": "now"}`}, {http.MethodDelete, "", ""}}
+	c.expectEach(w, "", job, orders...)
+	c.expectEach(w, api.CodeNotFound, job, orders...)
 }
 
 func specWaits(c *specChecker, w watched) {

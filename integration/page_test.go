@@ -70,6 +70,20 @@ func TestPageShowsTrackedTables(t *testing.T) {
 	b.expectTexts(".tracked .badge", "warning", "tracked")
 }
 
+func TestPageShowsConsumersAndSinks(t *testing.T) {
+	t.Parallel()
+	hook := newReceiver(t)
+	hook.answerWith(func(http.ResponseWriter, hookCall) int { return http.StatusBadRequest })
+	s := newSite(t, eventsTable).setup().serve("--lease=10m", hook.sink(""))
+	s.insert(3)
+	s.mustHold("<i>worker")
+	stuck := s.awaitProblem("hook", "event 1 is refused")
+	b := newBrowser(t)
+	b.forbidComplaints()
+	b.do(chromedp.Navigate(s.URL()))
+	b.expectTexts(".consumers td", "hook webhook", "failing "+stuck.Problem, stuck.Holder, "3 ids", "job", "running", "<i>worker", "3 ids")
+}
+
 func TestPagePolicyStopsInjectedCode(t *testing.T) {
 	t.Parallel()
 	w := newWatched(t, pgtest.Database(t))

@@ -103,7 +103,7 @@ func TestSavedDatabaseIsServedPrunedAndSetUpAgain(t *testing.T) {
 			behind.expectReload(api.ReasonPruned)
 
 			s.setup().insert(2)
-			wantAnswer(t, s.db, "SELECT (version, revision)::text FROM gapless.version", "(1,2)")
+			wantAnswer(t, s.db, "SELECT (version, revision)::text FROM gapless.version", "(1,3)")
 			wantAnswer(t, s.db, "SELECT count(life) FROM gapless.pruned", "0") // no one knows when they were written
 			wantAnswer(t, s.db, "SELECT array_agg(n ORDER BY n) FROM gapless.pruned, generate_series(lo, hi) n", "{1,2,3,4,5,6,7,8}")
 			behind = f.copyOn(s)

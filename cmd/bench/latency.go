@@ -7,8 +7,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
-
-	"github.com/gapless-feed/gapless/internal/api"
 )
 
 // meanPause is the rest between one event's arrival and the next transaction.
@@ -84,11 +82,10 @@ func heldLatency(ctx context.Context, l *lab) ([]row, error) {
 }
 
 func waitLatency(ctx context.Context, l *lab) ([]row, error) {
-	leased := func(feed api.FeedStatus) bool { return len(feed.Subscribers) > 0 && feed.Subscribers[0].Leased }
 	commits := func(name, wait string) contender {
 		d := design{name: name, route: gapless, read: goClient("cache")}
 		return d.running(l, func(ctx context.Context, p *pipeline) (sample, error) {
-			if err := p.via.awaitStatus(ctx, "a lease", leased); err != nil {
+			if err := p.via.awaitStatus(ctx, "a lease", hasLease); err != nil {
 				return nil, err
 			}
 			if _, err := p.writer.Exec(ctx, "SET gapless.wait = '"+wait+"'"); err != nil {

@@ -21,6 +21,8 @@ type relay struct {
 	// url is a sidecar's HTTP address.
 	url  string
 	stop func()
+	// shutDown stops a sidecar cleanly.
+	shutDown func() error
 }
 
 // route is a kind of relay.

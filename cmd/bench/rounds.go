@@ -76,19 +76,27 @@ func (l *lab) compete(ctx context.Context, contenders ...contender) (results, er
 		if !l.peers || round >= max(1, l.rounds/2) {
 			contenders = slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return c.extra })
 		}
-		for i := range contenders {
-			c := contenders[(round+i)%len(contenders)]
-			ctx, cancel := context.WithTimeout(ctx, l.duration()+trialPatience)
-			s, err := c.trial(ctx)
-			cancel()
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", c.name, err)
-			}
-			l.progress("round %d: %s: %s", round+1, c.name, s)
-			all[c.name] = append(all[c.name], s)
+		if err := l.takeTurns(ctx, round, contenders, all); err != nil {
+			return nil, err
 		}
 	}
 	return all, nil
+}
+
+// takeTurns is one round.
+func (l *lab) takeTurns(ctx context.Context, round int, contenders []contender, into results) error {
+	for i := range contenders {
+		c := contenders[(round+i)%len(contenders)]
+		ctx, cancel := context.WithTimeout(ctx, l.duration()+trialPatience)
+		s, err := c.trial(ctx)
+		cancel()
+		if err != nil {
+			return fmt.Errorf("%s: %w", c.name, err)
+		}
+		l.progress("round %d: %s: %s", round+1, c.name, s)
+		into[c.name] = append(into[c.name], s)
+	}
+	return nil
 }
 
 // quantile interpolates between the two values nearest to rank q.

@@ -30,7 +30,7 @@ func serve(ctx context.Context, db *database, args ...string) (*relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	via := &relay{pid: pid(sidecar.Process().PID()), dsn: db.dsnAt(sidecar.ProxyAddr), url: sidecar.URL(), stop: sidecar.Kill}
+	via := &relay{pid: pid(sidecar.Process().PID()), dsn: db.dsnAt(sidecar.ProxyAddr), url: sidecar.URL(), stop: sidecar.Kill, shutDown: sidecar.Stop}
 	err = until(ctx, func() error {
 		_, err := via.get(ctx, "/readyz")
 		return err

@@ -47,9 +47,15 @@ func goClient(name string) reader {
 	}
 }
 
-// stream follows /stream from the oldest event, and counts rows without decoding them.
-func stream(ctx context.Context, _ *database, via *relay) (follow, error) {
-	body, err := via.open(ctx, feedPath+"/stream?cursor=oldest&limit=10000")
+var stream = streamOf(feedName)
+
+func streamOf(feed string) reader {
+	return func(ctx context.Context, _ *database, via *relay) (follow, error) { return openStream(ctx, via, feed) }
+}
+
+// openStream follows /stream from the oldest event, and counts rows without decoding them.
+func openStream(ctx context.Context, via *relay, feed string) (follow, error) {
+	body, err := via.open(ctx, "/v1/feeds/"+feed+"/stream?cursor=oldest&limit=10000")
 	return func(_ context.Context, into *tally) error {
 		defer body.Close()
 		lines := scanLines(body)

@@ -34,12 +34,13 @@ var everySidecar = []int{0, 1, 2}
 // only through links, so cutting those stops everything that they can learn of.
 type cluster struct {
 	binary string
-	// fleet says that the binary has followers, feed patterns, tracking and the guard, which the first release lacks.
+	// fleet says that the binary has followers, feed patterns, tracking, the guard and sinks, which the first release lacks.
 	fleet bool
 	dir   *scratch.Dir
 	// sidecars are the full ones.
 	sidecars  []*rig.Sidecar
 	followers []follower
+	destinations
 	// links lead to the database: one for each full sidecar, one for the writers that
 	// bypass them, and then one for each follower.
 	links []*rig.Link
@@ -64,7 +65,7 @@ func (c *cluster) start(ctx context.Context, setup bool) (err error) {
 		}
 	}
 	if c.fleet {
-		if err := c.run("track", "teams", "members", "receipts", "--scope", "team"); err != nil {
+		if err := errors.Join(c.run("track", "teams", "members", "receipts", "--scope", "team"), c.run("setup", "--feed", outboxFeed), c.destinations.start()); err != nil {
 			return err
 		}
 	}
@@ -79,7 +80,11 @@ func (c *cluster) start(ctx context.Context, setup bool) (err error) {
 		return err
 	}
 	for i, link := range c.links[:sidecarCount] {
-		sidecar, err := c.serve(link, fmt.Sprintf("feeds: [{table: events, key: item}%s]\nlease: 2s\n", c.spareSettings(i)))
+		settings := fmt.Sprintf("feeds: [{table: events, key: item}%s]\nlease: %s\n", c.spareSettings(i), lease)
+		if c.fleet && i < sidecarsWithSpares {
+			settings += c.destinations.settings()
+		}
+		sidecar, err := c.serve(link, settings)
 		if err != nil {
 			return err
 		}
@@ -110,6 +115,7 @@ func (c *cluster) close() error {
 	for _, sidecar := range c.entrances() {
 		sidecar.Kill()
 	}
+	c.destinations.close()
 	links := c.links
 	for _, f := range c.followers {
 		links = slices.Concat(links, f.uplinks)

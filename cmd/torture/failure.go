@@ -67,6 +67,9 @@ func (r *round) evidence(ctx context.Context) map[string]*bytes.Buffer {
 	for i, sidecar := range r.cluster.entrances() {
 		fmt.Fprint(create("sidecar-%d.log", i), sidecar.Log())
 	}
+	for i, node := range r.cluster.nodes {
+		fmt.Fprint(create("nats-%d.log", i), node.Log())
+	}
 	fmt.Fprintln(create("timeline.txt"), strings.Join(r.record.timeline, "\n"))
 	r.record.writeEvents(create("events.tsv"))
 	found := create("violations.txt")

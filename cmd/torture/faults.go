@@ -192,9 +192,13 @@ func (n nemesis) restore(ctx context.Context) error {
 // loseHistory lets some history be made, writes it down, and has rewind undo it.
 func (n nemesis) loseHistory(ctx context.Context, rewind func() error) error {
 	pause(ctx, n.random, outage)
-	return n.changeHistory(ctx, &n.record.losses, func() error {
+	err := n.changeHistory(ctx, &n.record.losses, func() error {
 		return errors.Join(n.record.endEra(ctx, n.cluster.primary.Addr()), rewind())
 	})
+	if err != nil {
+		return err
+	}
+	return n.restartStream(ctx)
 }
 
 // changeHistory runs change with the database isolated, and adds its span to log.

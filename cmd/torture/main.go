@@ -76,7 +76,7 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 	}
 	fmt.Fprintf(out, "seed %d: %d writers, %d subscribers\n", opts.seed, opts.writers, opts.subscribers)
 	if !fleet {
-		fmt.Fprintln(out, "this binary has no --follow, so there are no followers, no feed pattern and no mirrors")
+		fmt.Fprintln(out, "this binary has no --follow, so there are no followers, no feed pattern, no mirrors and no sinks")
 	}
 
 	started, counts := time.Now(), &counts{}
@@ -122,7 +122,7 @@ func (o options) checkOnly() error {
 	for _, s := range scenes {
 		names = append(names, s.name)
 	}
-	for _, f := range slices.Concat(faults, followerFaults) {
+	for _, f := range slices.Concat(faults, followerFaults, sinkFaults) {
 		names = append(names, f.name)
 	}
 	for _, text := range o.only {

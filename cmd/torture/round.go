@@ -35,6 +35,7 @@ type round struct {
 	record      record
 	subscribers []*subscriber
 	mirrors     mirrors
+	outbox      outbox
 	// readByAll is the ids of rows that were there when every sidecar read the table.
 	// Under load, cluster.history guards it.
 	readByAll idset.Set
@@ -91,7 +92,7 @@ func (r *round) play(ctx context.Context) error {
 	staged := deal(r.stream(), scenes, func(s scene) bool { return r.options.deals(s.name) })
 	possible := faults
 	if r.cluster.fleet {
-		possible = slices.Concat(faults, followerFaults)
+		possible = slices.Concat(faults, followerFaults, sinkFaults)
 	}
 	injected := deal(r.stream(), possible, func(f fault) bool { return r.options.deals(f.name) })
 	if err := r.checkpoint(ctx); err != nil {
@@ -146,6 +147,7 @@ func (r *round) underLoad(ctx context.Context, faults []fault) error {
 		slices.Repeat([]actor{r.writeAndWait}, waitingWriters),
 		[]actor{r.coordinate, r.prune, r.idle, r.writeSpares, r.lockSpares, r.writeAndReadMirror},
 		slices.Repeat([]actor{r.writeTracked}, trackedWriters), polling,
+		[]actor{r.readWholeRedis, r.writeAndReadRedis("redis"), r.writeAndReadRedis("all"), r.writeAndWaitForStream}, slices.Repeat([]actor{r.writeOutbox}, outboxWriters),
 	) {
 		random := r.stream()
 		actors.Go(func() { act(spell, random) })
@@ -160,7 +162,7 @@ func (r *round) underLoad(ctx context.Context, faults []fault) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.checkpoint(ctx), r.checkSpares(ctx), r.checkMirrors(ctx), r.checkPollers(ctx, pollers))
+	return errors.Join(r.checkpoint(ctx), r.checkSpares(ctx), r.checkSinks(ctx), r.checkMirrors(ctx), r.checkPollers(ctx, pollers))
 }
 
 // endTransactions ends what the writers left behind.

@@ -48,6 +48,9 @@ CREATE TABLE spare (id bigserial PRIMARY KEY);
 CREATE TABLE tenant_1.events (id bigserial PRIMARY KEY);
 CREATE TABLE tenant_2.events (id bigserial PRIMARY KEY);
 
+-- The feed of the JetStream sink. Nothing is deleted from it, so the stream must equal it.
+CREATE TABLE outbox (id bigserial PRIMARY KEY, txn bigint NOT NULL);
+
 -- Tracked tables. Every transaction keeps a team's total equal to the sum of its members' points.
 CREATE TABLE teams (team integer PRIMARY KEY, total bigint NOT NULL);
 CREATE TABLE members (id bigint PRIMARY KEY, team integer NOT NULL REFERENCES teams ON DELETE CASCADE, points bigint NOT NULL);

@@ -23,7 +23,7 @@ func (c *cluster) spareSettings(sidecar int) string {
 	case sidecar >= sidecarsWithSpares:
 		return ""
 	case c.fleet:
-		return ", spare, 'tenant_*.events', gapless.changes"
+		return ", spare, 'tenant_*.events', gapless.changes, " + outboxFeed
 	}
 	return ", spare, tenant_1.events, tenant_2.events"
 }

@@ -4,3 +4,6 @@ feeds:
   - gapless.changes
   # For the boards; see ../stockboard/gapless.yaml.
   - {table: stock_events, name: stock, key: item, time: created_at, snapshot: [stock]}
+sinks:
+  # One of the two sidecars keeps each row of stock in Redis, under a key such as stock:tea.
+  - {name: redis, feed: gapless.changes, redis: {url: "redis://redis:6379"}}

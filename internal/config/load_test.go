@@ -83,6 +83,7 @@ func TestEveryFieldHasAFlagAVariableAndAKey(t *testing.T) {
 		TLSCert: "a", TLSKey: "b", TLSRequired: true, HTTPTLSCert: "c", HTTPTLSKey: "d",
 		MaxConnections: 7, LoginTimeout: 4 * time.Second, DrainTimeout: time.Hour,
 		LogFormat: config.LogJSON, LogLevel: slog.LevelDebug, Guard: true,
+		Sinks: []config.Sink{{Name: "s", Feed: "events", Webhook: &config.Webhook{URL: "http://h/", Secrets: []string{"filed"}, Timeout: 30 * time.Second}}},
 	}
 	for field, value := range reflect.ValueOf(want).Fields() {
 		if value.IsZero() && field.Name != "Follow" { // which takes the place of Feeds
@@ -95,6 +96,7 @@ func TestEveryFieldHasAFlagAVariableAndAKey(t *testing.T) {
 		tls_cert=a tls_key=b tls_required=true http_tls_cert=c http_tls_key=d
 		max_connections=7 login_timeout=4s drain_timeout=1h log_format=json log_level=debug
 		password_command=pw db_connections=3 retain=2d time_zone=UTC follow_token=up guard=on
+		sinks=[{"name":"s","feed":"events","webhook":{"url":"http://h/","secret_file":"token"}}]
 		tokens=[{"name":"a","file":"token","can":["read"],"feeds":["t_*.e"]}]`) {
 		key, value, _ := strings.Cut(setting, "=")
 		flags.flags = append(flags.flags, "--"+strings.NewReplacer("_", "-", "feeds", "feed").Replace(key)+"="+value)

@@ -21,7 +21,7 @@ func (s *session) deliver(ctx context.Context, h *haul, moved bool) error {
 	for most, lease := len(events), h.lease; ; lease = 0 {
 		piece := s.cut(events[:min(most, len(events))])
 		rest := events[len(piece.Events):]
-		piece.Checkpoint, piece.Moved, piece.Lease = s.at, moved || len(events) > 0, lease
+		piece.From, piece.Checkpoint, piece.Moved, piece.Lease = s.at, s.at, moved || len(events) > 0, lease
 		if len(rest) > 0 {
 			piece.Checkpoint.Done = s.at.Done.Union(feed.IDsOf(piece.Events))
 		} else if piece.Whole = !h.more; piece.Moved {

@@ -158,7 +158,7 @@ func TestSetupSchemaVersion1(t *testing.T) {
 	in := install(t, plainEvents)
 	got := pgtest.Column[string](t, in.conn, `SELECT regexp_replace(line, '\s+', ' ', 'g') FROM (`+schemaShape+`) shape (line)`)
 	var want []string
-	for _, name := range []string{"setup_v1", "setup_revision2"} {
+	for _, name := range []string{"setup_v1", "setup_revision2", "setup_revision3"} {
 		golden, err := os.ReadFile("testdata/" + name + ".golden")
 		pgtest.Must(t, err)
 		want = append(want, strings.Split(strings.TrimSpace(string(golden)), "\n")...)

@@ -25,6 +25,10 @@ tags:
     description: Reading events.
   - name: waits
     description: Named subscribers, and waiting for them.
+  - name: consumers
+    description: |
+      Named cursors in the database, each with one holder at a time. To hold one takes the rights `read` and `wait`,
+      and to reset, skip or drop takes `admin`. `/v1/status` lists them.
   - name: operations
     description: Watching the sidecar.
 
@@ -244,6 +248,110 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
         "504": {$ref: "#/components/responses/WaitTimeout"}
 
+  /v1/feeds/{feed}/consumers/{name}/hold:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+      - $ref: "#/components/parameters/consumer"
+    post:
+      operationId: holdConsumer
+      tags: [consumers]
+      summary: Take the consumer, which is made if it is new, unless another process holds it
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/HoldRequest"}
+      responses:
+        "200":
+          description: The caller holds it, under a new epoch.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Hold"}
+        default: {$ref: "#/components/responses/ConsumerError"}
+
+  /v1/feeds/{feed}/consumers/{name}/advance:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+      - $ref: "#/components/parameters/consumer"
+    post:
+      operationId: advanceConsumer
+      tags: [consumers]
+      summary: Store a cursor, and renew the hold
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/AdvanceRequest"}
+      responses:
+        "200":
+          description: The hold is renewed.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Advanced"}
+        default: {$ref: "#/components/responses/ConsumerError"}
+
+  /v1/feeds/{feed}/consumers/{name}/release:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+      - $ref: "#/components/parameters/consumer"
+    post:
+      operationId: releaseConsumer
+      tags: [consumers]
+      summary: Store a cursor, and give the consumer up
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/AdvanceRequest"}
+      responses:
+        "200":
+          description: Another process can take it now.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Advanced"}
+        default: {$ref: "#/components/responses/ConsumerError"}
+
+  /v1/feeds/{feed}/consumers/{name}/reset:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+      - $ref: "#/components/parameters/consumer"
+    post:
+      operationId: resetConsumer
+      tags: [consumers]
+      summary: Depose the holder, and say where the next one starts
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ResetRequest"}
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/ConsumerError"}
+
+  /v1/feeds/{feed}/consumers/{name}/skip:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+      - $ref: "#/components/parameters/consumer"
+    post:
+      operationId: skipEvent
+      tags: [consumers]
+      summary: Let a sink leave out the event that its destination refuses
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SkipRequest"}
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/ConsumerError"}
+
+  /v1/feeds/{feed}/consumers/{name}:
+    parameters:
+      - $ref: "#/components/parameters/feed"
+      - $ref: "#/components/parameters/consumer"
+    delete:
+      operationId: dropConsumer
+      tags: [consumers]
+      summary: Forget the consumer, so that pruning no longer waits for it
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/ConsumerError"}
+
   /v1/status:
     get:
       operationId: getStatus
@@ -343,6 +451,7 @@ components:
       required: true
       description: The feed's name, which by default is its table as written in the configuration.
       schema: {type: string}
+    consumer: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
     limit: {name: limit, in: query, schema: {$ref: "#/components/schemas/Limit"}}
     order: {name: order, in: query, schema: {$ref: "#/components/schemas/Order"}}
     pack: {name: pack, in: query, schema: {$ref: "#/components/schemas/Pack"}}
@@ -398,6 +507,11 @@ components:
       content: *error
     Unavailable:
       description: "`unavailable`: the feed cannot be served now. Keep the cursor and retry."
+      content: *error
+    ConsumerError:
+      description: |
+        409 `held`: another process holds the consumer. 409 `deposed`: the epoch no longer does. 409 `not_set_up`: the feed lacks
+        `gapless setup`, or the sidecar's role a grant. 404 `not_found`: there is no such consumer. Or 400, 401, 403, 404 or 503 as on other routes.
       content: *error
     WaitTimeout:
       description: "`wait_timeout`: the subscribers in `missing` did not confirm in time."
@@ -548,6 +662,54 @@ components:
       properties:
         confirmed: {type: array, items: {$ref: "#/components/schemas/Name"}}
 
+    HoldRequest:
+      type: object
+      required: [holder]
+      properties:
+        holder: {type: string, description: "Names one process and no other, in up to 255 bytes with no comma.", example: worker-1/7f3a}
+    Hold:
+      type: object
+      required: [epoch, cursor, hold_ms]
+      properties:
+        epoch: {type: integer, format: int64, description: Higher than that of every earlier holder.}
+        cursor: {type: string, description: "Where to go on: a cursor or `oldest`. Empty if the consumer has no position yet."}
+        hold_ms: {type: integer, format: int64, description: "How long the hold lasts, from the sending of the request."}
+    AdvanceRequest:
+      type: object
+      required: [epoch]
+      properties:
+        epoch: {type: integer, format: int64}
+        cursor: {$ref: "#/components/schemas/Cursor"}
+        step: {type: integer, format: int64, description: "Counts the holder's requests. One with a lower step than before stores no cursor."}
+        problem: {type: string, description: "Why the consumer is stuck, for the status. Every role of the database can read it. 1,000 bytes are kept."}
+    Advanced:
+      type: object
+      required: [hold_ms]
+      properties:
+        hold_ms: {type: integer, format: int64, description: 0 after a release.}
+    ResetRequest:
+      type: object
+      properties:
+        to: {type: string, description: "`oldest`, `now`, a cursor, or for a sink `unsent`. Without it, the consumer starts as in its first run."}
+    SkipRequest:
+      type: object
+      required: [id]
+      properties:
+        id: {type: integer, format: int64}
+    ConsumerStatus:
+      type: object
+      required: [name, epoch, idle_ms, lag_ids]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        sink: {type: string, enum: [redis, nats, webhook], description: Absent for a consumer that is no sink.}
+        epoch: {type: integer, format: int64}
+        holder: {type: string, description: Absent while nobody holds it.}
+        idle_ms: {type: integer, format: int64, description: How long nobody has held it.}
+        needs: {type: integer, format: int64, description: The lowest id that pruning leaves for it. Absent while it leaves them all.}
+        lag_ids: {type: integer, format: int64, description: Settled ids that its stored cursor lacks.}
+        problem: {type: string}
+        refused: {type: integer, format: int64, description: The event that a sink's destination will not take.}
+
     Status:
       type: object
       required: [version, feeds]
@@ -640,6 +802,7 @@ components:
         events: {type: integer, format: int64, description: Events that this sidecar has read since it started.}
         transactions: {type: array, items: {$ref: "#/components/schemas/TransactionStatus"}}
         subscribers: {type: array, items: {$ref: "#/components/schemas/SubscriberStatus"}}
+        consumers: {type: array, description: Sinks included., items: {$ref: "#/components/schemas/ConsumerStatus"}}
         tracked: {type: array, description: The tables of a feed that `gapless track` made., items: {$ref: "#/components/schemas/TrackedStatus"}}
     TrackedStatus:
       type: object
@@ -695,6 +858,9 @@ components:
             - method_not_allowed
             - cursor_ahead
             - cannot_complete
+            - held
+            - deposed
+            - not_set_up
             - snapshot_required
             - unavailable
             - wait_timeout

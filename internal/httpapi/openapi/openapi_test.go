@@ -30,6 +30,7 @@ func TestSchemasHaveTheFieldsOfTheGoTypes(t *testing.T) {
 		api.EventsRequest{}, api.Event{}, api.Batch{}, api.Rows{}, api.AckRequest{}, api.AckResponse{},
 		api.WaitRequest{}, api.WaitResponse{}, api.Error{}, api.ErrorBody{},
 		api.Status{}, api.FeedStatus{}, api.TrackedStatus{}, api.TransactionStatus{}, api.SubscriberStatus{}, api.FollowerStatus{}, api.FollowedStatus{},
+		api.HoldRequest{}, api.Hold{}, api.AdvanceRequest{}, api.Advanced{}, api.ResetRequest{}, api.SkipRequest{}, api.ConsumerStatus{},
 		api.GuardStatus{}, api.PollerStatus{}, api.HeldBack{}, api.Blocker{}, api.UnguardedStatus{},
 	} {
 		goType := reflect.TypeOf(value)

@@ -10,6 +10,7 @@
 /** @typedef {{pid: Digits, application: string, proxied: boolean, rows: Digits, ids: Ranges, age_ms: Digits}} Transaction */
 /** @typedef {{name: string, instance?: string, caught_up: boolean, leased: boolean, remote: boolean, lag_ids: Digits, lag_ms: Digits}} Subscriber */
 /** @typedef {{name: string, table: string, key?: string[], scope?: string, excluded?: string[], warning?: string}} Tracked */
+/** @typedef {{name: string, sink?: string, holder?: string, idle_ms: Digits, lag_ids: Digits, problem?: string}} Consumer */
 /**
  * @typedef {object} Feed
  * @property {string} name
@@ -26,6 +27,7 @@
  * @property {Digits} events
  * @property {Transaction[]} transactions
  * @property {Subscriber[]} subscribers
+ * @property {Consumer[]} [consumers]
  * @property {Tracked[]} [tracked]
  */
 /** @typedef {{url: string, state: string, reason?: string, in_use: boolean}} Followed */
@@ -345,6 +347,30 @@ function people(feed) {
 }
 
 /**
+ * @param {Consumer} consumer
+ * @returns {Child[][]}
+ */
+function consumerCells({ name, sink, holder, idle_ms, lag_ids, problem }) {
+  const state = holder ? badge("good", "running") : badge("warn", "no holder");
+  return [
+    [named(name), " ", el("small", {}, sink || "")],
+    problem ? [badge("bad", "failing"), " ", el("small", {}, named(problem))] : [state],
+    [holder ? named(holder) : el("span", { class: "quiet" }, idle_ms === "0" ? "none" : `none for ${duration(idle_ms)}`)],
+    [lag_ids === "0" ? "–" : counted(lag_ids, "id")],
+  ];
+}
+
+/**
+ * @param {Consumer[]} all
+ * @returns {Element}
+ */
+function consumers(all) {
+  const rank = (/** @type {Consumer} */ consumer) => (consumer.problem ? 0 : 1 + Number(Boolean(consumer.holder)));
+  const troubledFirst = [...all].sort((a, b) => rank(a) - rank(b));
+  return el("div", { class: "consumers" }, el("h3", {}, "Consumers and sinks"), ...table(["Name", "State", "Holder", "Lag"], troubledFirst, consumerCells));
+}
+
+/**
  * @param {Tracked} tracked
  * @returns {Child[][]}
  */
@@ -375,6 +401,7 @@ function card(feed, samples, slots) {
     el("div", { class: "title" }, el("h2", {}, named(feed.name)), badge(TONES[feed.state], feed.state), quiet(facts)),
     ...(feed.reason ? [el("p", { class: `reason ${TONES[feed.state]}` }, feed.reason)] : []),
     ...(wasRead ? [el("div", { class: "columns" }, figures(feed), plot(samples)), strip(feed, slots), people(feed)] : []),
+    ...(feed.consumers ? [consumers(feed.consumers)] : []),
     ...(feed.tracked ? [trackedTables(feed.tracked)] : []));
 }
 

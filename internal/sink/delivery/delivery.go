@@ -31,7 +31,7 @@ type Conn interface {
 	Resume(ctx context.Context, schema naming.Schema) (*store.Checkpoint, error)
 	// Fit returns how many of the events one piece can have: at least one, if there are any.
 	Fit(events []feed.Event) int
-	// Write delivers all of a piece. If the destination keeps checkpoints, it stores the piece's with it, and
+	// Write delivers all of a piece. If the destination keeps checkpoints, it stores one with each write, and
 	// fails unless it still has the one that this Conn last saw. That fences a deposed holder.
 	Write(ctx context.Context, piece Piece) error
 	Close()
@@ -57,9 +57,9 @@ type Piece struct {
 	Events []feed.Event
 	// Skip says that the one event was refused, and that the operator lets it go.
 	Skip bool
-	// Checkpoint is the sink's once the piece is delivered. Moved says that it differs from the one before.
-	Checkpoint store.Checkpoint
-	Moved      bool
+	// From and Checkpoint are the sink's before and after the piece. Moved says that they differ.
+	From, Checkpoint store.Checkpoint
+	Moved            bool
 	// Whole says that the pieces so far hold exactly what had committed at one instant.
 	Whole bool
 	// Lease, unless it is 0, was asked for after the previous call to the Conn had returned.
@@ -86,17 +86,6 @@ type BusyError struct {
 }
 
 func (e *BusyError) Error() string { return e.Reason }
-
-// Within is Fit for a limit on events and one on the bytes of their rows.
-func Within(events []feed.Event, most, bytes int) int {
-	events = events[:min(len(events), most)]
-	for i := range events {
-		if bytes -= len(events[i].Row); bytes < 0 {
-			return max(i, 1)
-		}
-	}
-	return len(events)
-}
 
 // AppendEvent adds an event as the HTTP API writes it.
 func AppendEvent(out []byte, e *feed.Event) []byte {

@@ -1,5 +1,5 @@
-// Package jetstream delivers events to a NATS JetStream stream, exactly once. Each piece is an
-// atomic batch whose last message is the sink's cursor, and names the cursor that it replaces.
+// Package jetstream delivers events to a NATS JetStream stream, exactly once. They go in
+// atomic batches, whose last message is the sink's cursor, and names the cursor that it replaces.
 package jetstream
 
 import (
@@ -31,13 +31,15 @@ type Destination struct {
 	options         []nats.Option
 	// servers have no credentials. learned are those that the cluster has told of.
 	servers, learned []string
+	// perBatch is the most events in a batch. It falls if the server takes fewer.
+	perBatch int
 }
 
 // New connects to nothing.
 func New(sink config.Sink) (*Destination, error) {
 	settings := sink.NATS
 	prefix := "gapless.cursor." + settings.Stream + "."
-	d := &Destination{settings: settings, cursors: prefix + "*", cursor: prefix + sink.Name, options: []nats.Option{
+	d := &Destination{settings: settings, perBatch: maxEvents, cursors: prefix + "*", cursor: prefix + sink.Name, options: []nats.Option{
 		// A batch cannot go on over another connection. The library would print errors that quote subjects.
 		nats.Name("gapless " + sink.Name), nats.NoReconnect(), nats.FlusherTimeout(timeout), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	}}
@@ -120,7 +122,7 @@ func (d *Destination) connect() (*conn, error) {
 		c.api, err = js.New(server)
 	}
 	if err == nil {
-		c.answers, err = server.SubscribeSync(server.NewInbox() + ".*")
+		c.answers, err = server.SubscribeSync(server.NewInbox())
 	}
 	if err != nil {
 		server.Close()

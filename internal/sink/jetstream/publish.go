@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
@@ -20,12 +20,16 @@ import (
 
 const (
 	// maxEvents and the cursor are the most that a server takes in a batch, by default.
-	maxEvents   = 999
-	maxRowBytes = 4 << 20
+	maxEvents = 999
 	// A server drops the connection at a line of 4,096 bytes, which has the subject and a few more words.
 	maxSubjectBytes = 3_900
 	// headerBytes is more than the headers of an event take.
 	headerBytes = 96
+
+	// A rollup takes the server as long as a thousand events do.
+	rollupInterval = time.Second
+	// idLetters keep apart the batches that are open at one time. Every message stores them.
+	idLetters = 10
 
 	batchIDHeader       = "Nats-Batch-Id"
 	batchSequenceHeader = "Nats-Batch-Sequence"
@@ -39,13 +43,14 @@ type conn struct {
 	*Destination
 	server *nats.Conn
 	api    js.JetStream
-	// answers gets those to each batch's first and last message, under the batch's id.
+	// answers gets those to each batch's first and last message. Any error among them ends the connection's use.
 	answers *nats.Subscription
 
 	names *naming.Names
 	// last is the sequence of the stream's latest cursor; 0 if it has none.
 	last       uint64
 	rollup     bool
+	rolledUp   time.Time
 	maxMessage int
 }
 
@@ -76,10 +81,13 @@ func (c *conn) Resume(ctx context.Context, schema naming.Schema) (_ *store.Check
 	return &state.Checkpoint, err
 }
 
-func (c *conn) Fit(events []feed.Event) int { return delivery.Within(events, maxEvents, maxRowBytes) }
+// Fit takes all, since Write keeps the server busier with several batches than with one at a time.
+func (c *conn) Fit(events []feed.Event) int { return len(events) }
 
 func (c *conn) Close() { c.server.Close() }
 
+// Write sends each batch's events while the server commits the batch before. Only a
+// cursor has to wait, since it names the sequence of the one that it replaces.
 func (c *conn) Write(ctx context.Context, piece delivery.Piece) error {
 	if !piece.Moved {
 		return c.explain(c.connected())
@@ -87,30 +95,62 @@ func (c *conn) Write(ctx context.Context, piece delivery.Piece) error {
 	if piece.Skip {
 		piece.Events = nil
 	}
-	// All are made first: the server would hold a batch that was begun and given up for ten seconds.
+	// All are made first, so that nothing is sent of a piece that is refused.
 	messages, err := c.messages(piece.Events)
 	if err != nil {
 		return err
 	}
-	id := rand.Text()
-	sequence, reply := []string{""}, strings.TrimSuffix(c.answers.Subject, "*")+id
-	header := nats.Header{batchIDHeader: {id}, batchSequenceHeader: sequence}
-	messages = append(messages, nats.Msg{Subject: c.cursor, Data: delivery.State{Checkpoint: piece.Checkpoint}.Encode(), Reply: reply})
-	messages[0].Reply = reply // what is wrong with the stream shows here; the last then only says that the batch is incomplete
-	for i := range messages {
-		if sequence[0] = strconv.Itoa(i + 1); i == len(messages)-1 {
-			header.Set(batchCommitHeader, "1")
-			header.Set(js.ExpectedLastSubjSeqHeader, strconv.FormatUint(c.last, 10))
-			if c.rollup {
-				header.Set(js.MsgRollup, js.MsgRollupSubject)
+	for at, events, first := piece.From, piece.Events, true; first || len(events) > 0; first = false {
+		count, next := min(len(events), c.perBatch), c.newBatch()
+		if at.Done = at.Done.Union(feed.IDsOf(events[:count])); count == len(events) {
+			at = piece.Checkpoint
+		}
+		for i := range messages[:count] {
+			if err := next.add(&messages[i]); err != nil {
+				return err
 			}
 		}
-		messages[i].Header = header
-		if err := c.server.PublishMsg(&messages[i]); err != nil {
-			return c.explain(err)
+		if !first {
+			if err := c.awaitCommit(ctx); err != nil {
+				return err
+			}
+		}
+		events, messages = events[count:], messages[count:]
+		if err := next.commit(at, piece.Whole && len(events) == 0); err != nil {
+			return err
 		}
 	}
-	return c.awaitCommit(ctx, reply)
+	return c.awaitCommit(ctx)
+}
+
+// batch is one atomic batch on its way.
+type batch struct {
+	*conn
+	header nats.Header
+	sent   int
+}
+
+func (c *conn) newBatch() *batch {
+	return &batch{conn: c, header: nats.Header{batchIDHeader: {rand.Text()[:idLetters]}, batchSequenceHeader: {""}}}
+}
+
+func (b *batch) add(message *nats.Msg) error {
+	if b.sent++; b.sent == 1 { // what is wrong with the stream shows here; the commit then only says that the batch is incomplete
+		message.Reply = b.answers.Subject
+	}
+	b.header[batchSequenceHeader][0], message.Header = strconv.Itoa(b.sent), b.header
+	return b.explain(b.server.PublishMsg(message))
+}
+
+// commit ends the batch with a cursor, which now and then replaces all those before it.
+func (b *batch) commit(at store.Checkpoint, caughtUp bool) error {
+	b.header.Set(batchCommitHeader, "1")
+	b.header.Set(js.ExpectedLastSubjSeqHeader, strconv.FormatUint(b.last, 10))
+	if b.rollup && caughtUp && time.Since(b.rolledUp) > rollupInterval {
+		b.rolledUp = time.Now()
+		b.header.Set(js.MsgRollup, js.MsgRollupSubject)
+	}
+	return b.add(&nats.Msg{Subject: b.cursor, Data: delivery.State{Checkpoint: at}.Encode(), Reply: b.answers.Subject})
 }
 
 func (c *conn) connected() error {
@@ -121,7 +161,7 @@ func (c *conn) connected() error {
 }
 
 func (c *conn) messages(events []feed.Event) ([]nats.Msg, error) {
-	messages, text := make([]nats.Msg, len(events), len(events)+1), make([]byte, 0, feed.SizeOf(events))
+	messages, text := make([]nats.Msg, len(events)), make([]byte, 0, feed.SizeOf(events))
 	var subject []byte
 	var latest string
 	for i := range events {
@@ -144,14 +184,14 @@ func (c *conn) messages(events []feed.Event) ([]nats.Msg, error) {
 	return messages, nil
 }
 
-func (c *conn) awaitCommit(ctx context.Context, reply string) error {
+func (c *conn) awaitCommit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
 		message, err := c.answers.NextMsgWithContext(ctx)
 		if err != nil {
 			return c.explain(err)
-		} else if message.Subject != reply || len(message.Data) == 0 {
+		} else if len(message.Data) == 0 { // a first message was taken
 			continue
 		}
 		var answer struct {
@@ -164,8 +204,9 @@ func (c *conn) awaitCommit(ctx context.Context, reply string) error {
 		case answer.Error == nil:
 			c.last = answer.Sequence
 			return nil
-		case answer.Error.ErrorCode == codeBatchTooLarge:
-			return delivery.Refusef("the server's max_batch_size is too low")
+		case answer.Error.ErrorCode == codeBatchTooLarge && c.perBatch > 1:
+			c.perBatch /= 2
+			return fmt.Errorf("the server's max_batch_size is lower than usual; trying %d events at a time", c.perBatch)
 		case answer.Error.ErrorCode == js.JSErrCodeStreamWrongLastSequence, answer.Error.ErrorCode == codeWrongLastSequence:
 			return fmt.Errorf("the cursor in stream %s is not the one that this sidecar last saw, so it is read again", c.settings.Stream)
 		}

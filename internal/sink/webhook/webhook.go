@@ -80,7 +80,15 @@ func (h *Hook) Connect(context.Context) (delivery.Conn, error) { return h, nil }
 func (h *Hook) Resume(context.Context, naming.Schema) (*store.Checkpoint, error) { return nil, nil }
 
 // Fit implements delivery.Conn.
-func (h *Hook) Fit(events []feed.Event) int { return delivery.Within(events, maxEvents, maxRowBytes) }
+func (h *Hook) Fit(events []feed.Event) int {
+	events = events[:min(len(events), maxEvents)]
+	for i, bytes := 0, 0; i < len(events); i++ {
+		if bytes += len(events[i].Row); bytes > maxRowBytes {
+			return max(i, 1)
+		}
+	}
+	return len(events)
+}
 
 // Write implements delivery.Conn.
 func (h *Hook) Write(ctx context.Context, piece delivery.Piece) error {
