@@ -166,7 +166,8 @@ func (h *hold) report(err error) {
 
 // store returns once the noted cursor is in the database, or the hold has ended.
 func (h *hold) store(ctx context.Context) {
-	for retry := (backoff.Backoff{First: firstPause, Longest: standbyPause}); h.send(ctx, "advance") != nil && retry.Wait(ctx); {
+	for retry := (backoff.Backoff{First: firstPause, Longest: standbyPause}); h.send(ctx, "advance") != nil && ctx.Err() == nil; {
+		retry.Wait(ctx)
 	}
 }
 

@@ -37,6 +37,18 @@ func feedCalls(from string) []specCall {
 	return append(liveCalls(from), specCall{http.MethodDelete, "/subscribers/acker", ""})
 }
 
+func consumerCalls(name string) []specCall {
+	path := "/consumers/" + name
+	return []specCall{
+		{http.MethodPost, path + "/hold", `{"holder": "a"}`},
+		{http.MethodPost, path + "/advance", `{"epoch": 1}`},
+		{http.MethodPost, path + "/release", `{"epoch": 1}`},
+		{http.MethodPost, path + "/skip", `{"id": 1}`},
+		{http.MethodPost, path + "/reset", ""},
+		{http.MethodDelete, path, ""},
+	}
+}
+
 var operatorCalls = []specCall{
 	{http.MethodGet, "/", ""}, {http.MethodGet, "/v1/status", ""}, {http.MethodGet, "/metrics", ""}, {http.MethodGet, "/openapi.yaml", ""},
 }
@@ -110,7 +122,15 @@ func specRefusals(c *specChecker, w watched, now string) {
 
 func specConsumers(c *specChecker) {
 	const job = watchedFeed + "/consumers/job"
-	w := watched{newSite(c.t, eventsTable).setup().serve()}
+	w := watched{newSite(c.t, "").launch()}
+	c.expectEach(w, api.CodeUnavailable, watchedFeed, consumerCalls("job")...)
+	w.exec(eventsTable)
+	w.awaitState(api.StateLive)
+	c.expectEach(w, api.CodeNotSetUp, watchedFeed, consumerCalls("job")...)
+	c.expectEach(w, api.CodeBadRequest, watchedFeed, consumerCalls("all")...)
+	c.expectEach(w, api.CodeUnknownFeed, "/v1/feeds/nothing", consumerCalls("job")...)
+	w.setup().restart()
+
 	held := decodeReply[api.Hold](c.t, reply{http.StatusOK, c.expect("", w.newRequest(http.MethodPost, job+"/hold", `{"holder": "a"}`))}, http.StatusOK)
 	progress := fmt.Sprintf(`{"epoch": %d, "step": 1, "cursor": %q, "problem": "stuck"}`, held.Epoch, w.follow(api.CursorNow).cursor)
 	c.expectEach(w, api.CodeHeld, job, specCall{http.MethodPost, "/hold", `{"holder": "b"}`})
@@ -174,7 +194,7 @@ func specLostEvents(c *specChecker, w watched, beforeAll, now string) {
 }
 
 func specGuards(c *specChecker, w watched, now string) {
-	for prefix, calls := range map[string][]specCall{watchedFeed: feedCalls(now), "": operatorCalls} {
+	for prefix, calls := range map[string][]specCall{watchedFeed: append(feedCalls(now), consumerCalls("job")...), "": operatorCalls} {
 		for _, call := range calls {
 			request := w.newRequest(call.method, prefix+call.path, call.body)
 			request.Host = "elsewhere.test"
@@ -182,6 +202,6 @@ func specGuards(c *specChecker, w watched, now string) {
 		}
 	}
 	pgtest.Must(c.t, w.Restart("--token", "a-token-that-is-not-sent"))
-	c.expectEach(w, api.CodeUnauthorized, watchedFeed, feedCalls(now)...)
+	c.expectEach(w, api.CodeUnauthorized, watchedFeed, append(feedCalls(now), consumerCalls("job")...)...)
 	c.expectEach(w, api.CodeUnauthorized, "", operatorCalls...)
 }

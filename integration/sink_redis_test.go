@@ -332,5 +332,5 @@ func freePort(t *testing.T) int {
 	t.Helper()
 	port, err := pgtest.FreePort()
 	pgtest.Must(t, err)
-	return int(port)
+	return port
 }

@@ -72,7 +72,7 @@ works on the database itself, and names each feed by its table.`,
   gapless consumers reset mailer --to now
   gapless consumers skip hook 1041
   gapless consumers drop mailer --upstream postgres://owner@localhost/shop`,
-		Args: func(cmd *cobra.Command, args []string) error { return order.parse(cmd, args) },
+		Args: order.parse,
 	}
 	sidecar := addRemoteFlags(cmd)
 	config.Connection.AddFlags(cmd.Flags())

@@ -82,7 +82,7 @@ func (c *cluster) start(ctx context.Context, setup bool) (err error) {
 	for i, link := range c.links[:sidecarCount] {
 		settings := fmt.Sprintf("feeds: [{table: events, key: item}%s]\nlease: %s\n", c.spareSettings(i), lease)
 		if c.fleet && i < sidecarsWithSpares {
-			settings += c.destinations.settings()
+			settings += c.sinkSettings()
 		}
 		sidecar, err := c.serve(link, settings)
 		if err != nil {

@@ -56,8 +56,8 @@ func (d *destinations) natsURLs() string {
 	return strings.Join(urls, ",")
 }
 
-// settings are for the sidecars that have the sinks' feeds.
-func (d *destinations) settings() string {
+// sinkSettings are for the sidecars that have the sinks' feeds.
+func (d *destinations) sinkSettings() string {
 	return fmt.Sprintf("sinks:\n  - {name: redis, feed: gapless.changes, redis: {url: 'redis://%s'}}\n"+
 		"  - {name: stream, feed: %s, nats: {url: '%s', stream: %s, subject: outbox.rows}}\n", d.redisServer.Addr, outboxFeed, d.natsURLs(), streamName)
 }

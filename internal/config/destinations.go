@@ -122,7 +122,7 @@ func urlLike(example string, schemes ...string) func(string) (string, error) {
 
 func parseRedisURL(text string) (string, error) {
 	if scheme, _, _ := strings.Cut(strings.ToLower(text), "://"); strings.Contains(scheme, "cluster") || strings.Contains(scheme, "sentinel") {
-		return "", errors.New("Redis Cluster and Sentinel are not supported; give the address of one primary, like redis://127.0.0.1:6379") //nolint:staticcheck // a name
+		return "", errors.New("Redis Cluster and Sentinel are not supported; give the address of one primary, like redis://127.0.0.1:6379")
 	}
 	return urlLike("redis://127.0.0.1:6379", "redis", "rediss", "unix")(text)
 }

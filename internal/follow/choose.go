@@ -92,13 +92,14 @@ func (f *Follower) stateOf(s *source) (api.SidecarState, string) {
 func (f *Follower) watchAs(s *source) {
 	h := s.health
 	h.Lost, h.Unready, h.Held = "", "", ""
-	if h.Server == "" || s.tables == nil || s.tables == f.watched && h == *f.known.Load() {
+	tables := cmp.Or(s.tables, f.watched, new([]Table)) // a sidecar that is starting has yet to tell its own
+	if h.Server == "" || tables == f.watched && h == *f.known.Load() {
 		return
 	}
-	f.watched = s.tables
+	f.watched = tables
 	f.known.Store(&h)
 	watch := proxy.Watch{AskForNotices: h.Direct && !f.pooled(h)}
-	for _, t := range *s.tables {
+	for _, t := range *tables {
 		table := proxy.Table{Sink: sink{&f.wakes, t.Feed}}
 		if !f.pooled(h) {
 			table.Database = h.Database
@@ -109,7 +110,7 @@ func (f *Follower) watchAs(s *source) {
 		watch.Tables = append(watch.Tables, table)
 	}
 	f.opts.Watch(watch)
-	if f.opts.Guard != nil {
+	if f.opts.Guard != nil && s.tables != nil {
 		f.opts.Guard(*s.tables, s.expected)
 	}
 }

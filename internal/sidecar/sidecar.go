@@ -191,7 +191,7 @@ func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Reg
 	s.guard = guard.New(s.feeds, s.log, registry)
 	s.pruner = s.newPruner(registry)
 	subscriptions := subscribe.Service{Hub: s.hub, Lease: cfg.Lease}
-	s.sinks = sink.New(sink.Options{Feed: s.feeds.named, Subscriptions: subscriptions, Holder: api.NewHolder(), Logger: s.log})
+	s.sinks = sink.New(sink.Options{FindFeed: s.feeds.named, Subscriptions: subscriptions, Holder: api.NewHolder(), Logger: s.log})
 	consumers := consumer.New(consumer.Options{Feeds: s.feeds.all, Hold: cfg.Lease, Complete: s.sinks.Complete})
 	registry.MustRegister(s.sinks, consumers)
 	ready := func() error { return errors.Join(s.feeds.reader.Ready(), s.hub.Ready()) }

@@ -23,9 +23,9 @@ func (s *Sinks) Describe(descs chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (s *Sinks) Collect(metrics chan<- prometheus.Metric) {
 	for _, r := range s.list() {
-		metrics <- prometheus.MustNewConstMetric(runningDesc, prometheus.GaugeValue, float64(r.holding.Load()), r.Sink.Feed, r.Name)
+		metrics <- prometheus.MustNewConstMetric(runningDesc, prometheus.GaugeValue, float64(r.holding.Load()), r.Feed, r.Name)
 		for desc, count := range map[*prometheus.Desc]int64{eventsDesc: r.events.Load(), errorsDesc: r.errors.Load(), loadsDesc: r.loads.Load()} {
-			metrics <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(count), r.Sink.Feed, r.Name)
+			metrics <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(count), r.Feed, r.Name)
 		}
 	}
 }

@@ -105,7 +105,7 @@ func (s *session) outlast(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil, subscribe.RefusesCursor(err), api.HasCode(err, api.CodeBadRequest):
 		return err
-	case s.Options.Feed(s.Sink.Feed) != s.hold.feed:
+	case s.FindFeed(s.Feed) != s.hold.feed:
 		return errFeedReplaced
 	}
 	s.failed(err.Error(), s.hold.refused())

@@ -51,10 +51,10 @@ type runner struct {
 func (r *runner) run(ctx context.Context) {
 	began := time.Now()
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause); {
-		f := r.Options.Feed(r.Sink.Feed)
+		f := r.FindFeed(r.Feed)
 		if f == nil || f.Target().Table == nil {
 			if pause = feedPoll; time.Since(began) > feedPatience && r.obstacle.Load() == nil {
-				r.obstructed(fmt.Errorf("feed %s is not being served; gapless check says why", r.Sink.Feed))
+				r.obstructed(fmt.Errorf("feed %s is not being served; gapless check says why", r.Feed))
 			}
 			continue
 		}
@@ -138,7 +138,7 @@ type refusedError struct {
 // recoverFrom reports why a session ended, and waits until the next is due.
 func (t *tenure) recoverFrom(ctx context.Context, err error) (giveWay bool) {
 	command := func(verb string) string {
-		return "gapless consumers " + verb + " --feed " + store.ShellWord(t.Sink.Feed) + " " + store.ShellWord(t.Name)
+		return "gapless consumers " + verb + " --feed " + store.ShellWord(t.Feed) + " " + store.ShellWord(t.Name)
 	}
 	if refused, ok := errors.AsType[refusedError](err); ok {
 		t.failed(fmt.Sprintf("event %d is refused: %s. Mend that, or leave the event out with: %s %[1]d", refused.id, refused.Reason, command("skip")), &refused.id)

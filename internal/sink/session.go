@@ -161,7 +161,7 @@ func (s *session) load(ctx context.Context) error {
 
 // Now implements delivery.Source.
 func (t *tenure) Now(ctx context.Context) (cursor.Cursor, error) {
-	if t.Options.Feed(t.Sink.Feed) != t.hold.feed {
+	if t.FindFeed(t.Feed) != t.hold.feed {
 		return cursor.Cursor{}, errFeedReplaced
 	}
 	batch, err := t.Subscriptions.Next(ctx, t.hold.feed, subscribe.Request{Request: feed.Request{Start: feed.AtNow, Limit: 1, Filter: t.Filter}})

@@ -27,8 +27,8 @@ import (
 
 // Options configure Sinks. All are required.
 type Options struct {
-	// Feed returns nil if no feed has the name.
-	Feed          func(name string) *reader.Feed
+	// FindFeed returns nil if no feed has the name.
+	FindFeed      func(name string) *reader.Feed
 	Subscriptions subscribe.Service
 	// Holder names this sidecar, and no other.
 	Holder string
@@ -157,7 +157,7 @@ func (s *Sinks) standbyPause() time.Duration {
 // Complete adds to a feed's consumers what only this sidecar knows: why it cannot hold a sink.
 func (s *Sinks) Complete(feedName string, stored []api.ConsumerStatus) []api.ConsumerStatus {
 	for _, r := range s.list() {
-		if r.Sink.Feed != feedName {
+		if r.Feed != feedName {
 			continue
 		}
 		i := slices.IndexFunc(stored, func(c api.ConsumerStatus) bool { return c.Name == r.Name })

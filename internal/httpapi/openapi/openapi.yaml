@@ -266,7 +266,12 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Hold"}
-        default: {$ref: "#/components/responses/ConsumerError"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownConsumer"}
+        "409": {$ref: "#/components/responses/ConsumerConflict"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /v1/feeds/{feed}/consumers/{name}/advance:
     parameters:
@@ -286,7 +291,12 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Advanced"}
-        default: {$ref: "#/components/responses/ConsumerError"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownConsumer"}
+        "409": {$ref: "#/components/responses/ConsumerConflict"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /v1/feeds/{feed}/consumers/{name}/release:
     parameters:
@@ -306,7 +316,12 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Advanced"}
-        default: {$ref: "#/components/responses/ConsumerError"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownConsumer"}
+        "409": {$ref: "#/components/responses/ConsumerConflict"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /v1/feeds/{feed}/consumers/{name}/reset:
     parameters:
@@ -322,7 +337,12 @@ paths:
             schema: {$ref: "#/components/schemas/ResetRequest"}
       responses:
         "204": {description: Done.}
-        default: {$ref: "#/components/responses/ConsumerError"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownConsumer"}
+        "409": {$ref: "#/components/responses/ConsumerConflict"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /v1/feeds/{feed}/consumers/{name}/skip:
     parameters:
@@ -338,7 +358,12 @@ paths:
             schema: {$ref: "#/components/schemas/SkipRequest"}
       responses:
         "204": {description: Done.}
-        default: {$ref: "#/components/responses/ConsumerError"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownConsumer"}
+        "409": {$ref: "#/components/responses/ConsumerConflict"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /v1/feeds/{feed}/consumers/{name}:
     parameters:
@@ -350,7 +375,12 @@ paths:
       summary: Forget the consumer, so that pruning no longer waits for it
       responses:
         "204": {description: Done.}
-        default: {$ref: "#/components/responses/ConsumerError"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/UnknownConsumer"}
+        "409": {$ref: "#/components/responses/ConsumerConflict"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /v1/status:
     get:
@@ -508,10 +538,13 @@ components:
     Unavailable:
       description: "`unavailable`: the feed cannot be served now. Keep the cursor and retry."
       content: *error
-    ConsumerError:
+    UnknownConsumer:
+      description: "`unknown_feed`: the sidecar serves no feed of this name. `not_found`: the feed has no such consumer."
+      content: *error
+    ConsumerConflict:
       description: |
-        409 `held`: another process holds the consumer. 409 `deposed`: the epoch no longer does. 409 `not_set_up`: the feed lacks
-        `gapless setup`, or the sidecar's role a grant. 404 `not_found`: there is no such consumer. Or 400, 401, 403, 404 or 503 as on other routes.
+        `held`: another process holds the consumer. `deposed`: the epoch no longer does. `not_set_up`: the feed lacks
+        `gapless setup`, or the sidecar's role a grant.
       content: *error
     WaitTimeout:
       description: "`wait_timeout`: the subscribers in `missing` did not confirm in time."

@@ -82,10 +82,10 @@ func (n *Names) Append(out []byte, c *Change) ([]byte, error) {
 	}
 	start := len(out)
 	for i := range parts {
-		switch p := &parts[i]; {
-		case p.source == fromNowhere:
+		switch p := &parts[i]; p.source {
+		case fromNowhere:
 			out = append(out, p.before...)
-		case p.source == fromOp:
+		case fromOp:
 			out = append(append(out, p.before...), c.Op...)
 		default:
 			value, found := p.find(c)

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -43,7 +44,7 @@ func newServer(program string) (s *Server, port string, err error) {
 
 func freePort() (string, error) {
 	port, err := pgtest.FreePort()
-	return strconv.Itoa(int(port)), err
+	return strconv.Itoa(port), err
 }
 
 // StartRedis starts one that saves only when told to. With --tls-port in args, its value is left out.
@@ -63,7 +64,7 @@ func StartRedis(args ...string) (*Server, error) {
 
 // StartNATS starts servers with JetStream, as a cluster if there are several.
 func StartNATS(nodes int, args ...string) (servers []*Server, _ error) {
-	var routes string
+	var routes []string
 	for i := range nodes {
 		s, port, err := newServer("nats-server")
 		if err != nil {
@@ -74,13 +75,13 @@ func StartNATS(nodes int, args ...string) (servers []*Server, _ error) {
 			return nil, err
 		} else if nodes > 1 {
 			s.command.Args = append(s.command.Args, "--cluster_name", "test", "--cluster", "nats://127.0.0.1:"+port)
-			routes += ",nats://127.0.0.1:" + port
+			routes = append(routes, "nats://127.0.0.1:"+port)
 		}
 		servers = append(servers, s)
 	}
 	for _, s := range servers {
 		if nodes > 1 {
-			s.command.Args = append(s.command.Args, "--routes", routes[1:])
+			s.command.Args = append(s.command.Args, "--routes", strings.Join(routes, ","))
 		}
 		if err := s.Restart(); err != nil {
 			return servers, err
