@@ -176,6 +176,24 @@ func TestWebhookNamesTheEventThatItRefuses(t *testing.T) {
 	s.awaitCaughtUp("hook")
 }
 
+func TestWebhookGetsNothingFromASidecarWhoseHoldHasRunOut(t *testing.T) {
+	t.Parallel()
+	hook := newReceiver(t)
+	s := newSite(t, eventsTable).setup().serve(shortLease, hook.sink(""))
+	s.awaitWaitable("hook")
+	blocker := s.db.Connect(t)
+	pgtest.Exec(t, blocker, `BEGIN; SELECT FROM gapless.consumers FOR UPDATE`)
+	rig.Eventually(t, "the hold runs out", func() bool {
+		return pgtest.Value[bool](t, blocker, `SELECT held_until < clock_timestamp() FROM gapless.consumers`)
+	})
+	s.insert(1)
+	if s.call("POST", "/v1/feeds/events/wait", `{"for": ["hook"], "timeout": "1s"}`).status == http.StatusOK || !hook.ids().Empty() {
+		t.Fatal("the webhook was called while another sidecar could have had the sink")
+	}
+	pgtest.Exec(t, blocker, `COMMIT`)
+	hook.await("1")
+}
+
 func TestSinksChangeAtAReload(t *testing.T) {
 	t.Parallel()
 	hook := newReceiver(t)
