@@ -156,6 +156,55 @@ func TestSubjectsKeepTextInOneToken(t *testing.T) {
 	stream.await("1-5")
 }
 
+func TestASinkThatHasStoppedDoesNotPassOverIdsThatWereUsedAgain(t *testing.T) {
+	t.Parallel()
+	stream := newTestStream(t)
+	s := newTrackedSite(t, shopSchema+eventsTable, "users", shortLease, busAt(stream.Addr, changesFeed, "events.rows", ""))
+	s.setup() // so that the schema outlasts the change table
+	s.write(`UPDATE users SET name = 'before'`)
+	stream.await("1-3")
+	s.track("users --remove")
+	s.track("users")
+	s.write(`DELETE FROM users WHERE id = 1`)
+	stopped := s.awaitProblem("bus", "The sink has stopped")
+	s.manage("consumers reset bus --to unsent", 1, "may be another event's")
+	events, err := stream.api.Stream(t.Context(), "EVENTS")
+	pgtest.Must(t, err)
+	pgtest.Must(t, events.Purge(t.Context(), jetstream.WithPurgeSubject("events.rows")))
+	s.obey(stopped.Problem)
+	stream.await("1")
+}
+
+func TestJetStreamWorksThroughASmallQueue(t *testing.T) {
+	t.Parallel()
+	stream := newTestStream(t)
+	queue, err := stream.api.CreateStream(t.Context(), jetstream.StreamConfig{
+		Name: "EVENTS", Subjects: []string{"events.tea"}, Retention: jetstream.WorkQueuePolicy, MaxMsgs: 10, Discard: jetstream.DiscardNew,
+	})
+	pgtest.Must(t, err)
+	s := newSite(t, eventsTable).setup()
+	s.insert(30)
+	s.serve(busAt(stream.Addr, "events", "events.{item}", ""))
+	s.awaitProblem("bus", "takes no more")
+	worker, err := queue.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "worker", FilterSubject: "events.>"})
+	pgtest.Must(t, err)
+	for want := int64(1); want <= 30; want++ {
+		message, err := worker.Next(jetstream.FetchMaxWait(rig.Patience))
+		pgtest.Must(t, err)
+		var event api.Event
+		if pgtest.Must(t, json.Unmarshal(message.Data(), &event)); event.ID != want || message.Ack() != nil {
+			t.Fatalf("got event %d, want %d", event.ID, want)
+		}
+	}
+	for settings, phrase := range map[string]string{
+		"stream: OTHER, subject: events.tea":     "stream EVENTS already takes",
+		"stream: NEW, subject: new, replicas: 3": "remove replicas",
+	} {
+		sink := fmt.Sprintf("--sinks={name: bus, feed: events, nats: {url: 'nats://%s', %s}}", stream.Addr, settings)
+		administer(t, s.db.DSN(), []string{"check", "--feed", "events", sink}, 1, phrase)
+	}
+}
+
 func TestJetStreamRefusesALargeEventUntilItIsSkipped(t *testing.T) {
 	t.Parallel()
 	stream := newTestStream(t)

@@ -130,6 +130,32 @@ func TestRedisKeysKeepTextApart(t *testing.T) {
 	r.awaitRows(s, want)
 }
 
+func TestRedisKeysAreTheSameFromASnapshotAndFromEvents(t *testing.T) {
+	t.Parallel()
+	r := newTestRedis(t)
+	s := newTrackedSite(t, `CREATE TYPE pair AS (second float8, a text); CREATE TABLE odd (a float8, b float4, c text[], d float8[], e pair, f numeric, PRIMARY KEY (a, b, c, d, e, f));
+		INSERT INTO odd VALUES (1e15, 1234567, '{a,"<b> é"}', '{1e-7,2}', (1e23, 'x'), 1.10), (0.00001, '-0', '{}', '{}', ('-0', NULL), 1e20), ('NaN', 'Infinity', '{{1},{2}}', '{1e300}', (0, ''), 0)`,
+		"odd", r.sink(changesFeed, ""))
+	r.awaitFresh()
+	if rows := r.contents(); len(rows) != 3 || rows[`odd:0.00001:0:[]:[]:{"a"%3Anull,"second"%3A0}:100000000000000000000`] == "" {
+		t.Fatalf("Redis has %v", rows)
+	}
+	s.write(`DELETE FROM odd`)
+	r.awaitRows(s, `SELECT '', '' WHERE false`)
+}
+
+func TestRedisThatBeginsToEvictIsLoadedAgain(t *testing.T) {
+	t.Parallel()
+	s, r := mirroredShop(t, shortLease)
+	r.do("CONFIG", "SET", "maxmemory-policy", "allkeys-lru", "maxmemory", "1gb")
+	r.do("DEL", "users:1") // as an eviction would
+	if s.awaitProblem("cache", "maxmemory-policy"); r.fresh() {
+		t.Error("Redis is fresh although it evicts")
+	}
+	r.do("CONFIG", "SET", "maxmemory-policy", "noeviction")
+	r.awaitRows(s, shopInRedis)
+}
+
 func TestRedisFailsOverAndFencesTheOldHolder(t *testing.T) {
 	t.Parallel()
 	r := newTestRedis(t)

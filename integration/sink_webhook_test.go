@@ -236,12 +236,14 @@ func TestWrongSinksAreRefusedAtStart(t *testing.T) {
 		changes + redisAt + "key: 'row:{key}'}":                                                                    "add {table}",
 		changes + redisAt + "key: '{table}:{name}'}":                                                               "add {key}",
 		changes + redisAt + "key: '{table}:{key}:{op}'}":                                                           "several keys",
+		"feed: events, " + redisAt + "mode: invalidate, key: 'u:{item}'}":                                          "those that sink first has for users",
 		"feed: events, " + redisAt + "}":                                                                           "mode: invalidate",
 		changes + "redis: {url: 'redis://:hunter2@127.0.0.1:1/zero'}":                                              "database or options are wrong",
 		"feed: events, nats: {url: 'nats://127.0.0.1:1', stream: S, subject: 'a.{colour}'}":                        "events has no column colour",
 		"feed: events, webhook: {url: 'http://127.0.0.1:1', secret_file: " + saveAs(t, "secret", "hunter2!") + "}": "base64",
 	} {
-		result := rig.Run(t, "serve", "--upstream", s.db.DSN(), "--listen=off", "--http=127.0.0.1:0", "--feed=events", "--feed="+changesFeed, "--sinks={name: odd, "+sink+"}")
+		result := rig.Run(t, "serve", "--upstream", s.db.DSN(), "--listen=off", "--http=127.0.0.1:0", "--feed=events", "--feed="+changesFeed,
+			"--sinks={name: first, "+changes+"tables: users, "+redisAt+"key: 'u:{id}'}}", "--sinks={name: odd, "+sink+"}")
 		if result.Status == 0 || !strings.Contains(result.Stderr, "sink odd: ") || !strings.Contains(result.Stderr, phrase) || strings.Contains(result.Stderr, "hunter2") {
 			t.Errorf("%s: want %q, got %+v", sink, phrase, result)
 		}

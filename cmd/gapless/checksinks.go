@@ -27,14 +27,14 @@ func checkSinks(ctx context.Context, conn *pgx.Conn, cfg config.Config, out io.W
 	trying.Wait()
 
 	var failed []string
-	for i, one := range sinks {
-		unfit, unready := one.Check(ctx, conn)
-		if cmp.Or(unfit, unready, tried[i]) == nil {
+	for i, verdict := range sink.Check(ctx, conn, sinks) {
+		one, problems := sinks[i], []error{verdict.Unfit, verdict.Unready, tried[i]}
+		if cmp.Or(problems...) == nil {
 			fmt.Fprintf(out, "sink %s: ok\n", one.Name)
 			continue
 		}
 		failed = append(failed, one.Name)
-		for _, problem := range []error{unfit, unready, tried[i]} {
+		for _, problem := range problems {
 			if problem != nil {
 				fmt.Fprintf(out, "sink %s: refused: %s\n", one.Name, harmless(problem.Error()))
 			}

@@ -77,7 +77,7 @@ works on the database itself, and names each feed by its table.`,
 	sidecar := addRemoteFlags(cmd)
 	config.Connection.AddFlags(cmd.Flags())
 	cmd.Flags().StringVar(&order.feed, "feed", "", "only the consumers of this `feed`")
-	cmd.Flags().StringVar(&order.to, "to", "", "where reset makes it `start`: oldest, now, a cursor, or for a sink unsent, which is oldest without the ids that it has sent")
+	cmd.Flags().StringVar(&order.to, "to", "", "where reset makes it `start`: oldest, now, a cursor, or unsent if a sink that has stopped advises it")
 	cmd.Flags().BoolVar(&order.asJSON, "json", false, "list each as a line of JSON")
 	cmd.MarkFlagsMutuallyExclusive("url", "upstream")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -28,7 +28,7 @@ tests:
       - {series: 'gapless_follower_sidecars{state="ready"}', values: 2x20 0x20}
       - {series: 'gapless_follower_sidecars{state="mismatch"}', values: 0x20 2x20}
       - {series: 'gapless_consumer_idle_seconds{feed="f",consumer="c"}', values: 0x9 8 0x9 60+60x20}
-      - {series: 'gapless_consumer_failing{feed="f",consumer="c"}', values: 0x18 1x22}
+      - {series: 'gapless_consumer_failing{feed="f",consumer="c"}', values: 0x9 1 0x9 1x20}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
       - expr: count(ALERTS{alertstate="firing"})

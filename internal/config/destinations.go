@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"regexp"
 	"slices"
@@ -79,7 +80,7 @@ func (c ClientTLS) Config() (*tls.Config, error) {
 
 // read reads a destination's own fields, and the files for TLS. secure says afterwards whether its URL asks for TLS.
 func (c *ClientTLS) read(e entry, fields map[key]field, secure func() bool) error {
-	fields["ca_file"], fields["cert_file"], fields["key_file"] = scalar(&c.CA, readSecret), scalar(&c.Cert, readSecret), scalar(&c.Key, readSecret)
+	fields["ca_file"], fields["cert_file"], fields["key_file"] = secretFile(&c.CA), secretFile(&c.Cert), secretFile(&c.Key)
 	if err := e.setFields(fields); err != nil {
 		return err
 	}
@@ -93,12 +94,21 @@ func (c *ClientTLS) read(e entry, fields map[key]field, secure func() bool) erro
 	return e.blame(err)
 }
 
-func readSecret(path string) (string, error) {
-	text, err := readText(path)
-	if text = strings.TrimSpace(text); text == "" && err == nil {
-		err = fmt.Errorf("%s is empty; write the secret into it", path)
-	}
-	return text, err
+// secretFile never quotes the path, which by mistake may be the secret itself.
+func secretFile(target *string) field {
+	return field{set: func(e entry) error {
+		path, err := e.text()
+		if err != nil {
+			return e.blame(err)
+		}
+		text, err := readText(path)
+		if failure, ok := errors.AsType[*fs.PathError](err); ok {
+			err = fmt.Errorf("cannot read %s: %w; give the path of a file that this user may read", e.key, failure.Err)
+		} else if *target = strings.TrimSpace(text); *target == "" && err == nil {
+			err = fmt.Errorf("%s is empty; write the secret into it", path)
+		}
+		return e.blame(err)
+	}}
 }
 
 // urlLike checks a URL, which it never quotes: any part of it may be a secret.
@@ -141,7 +151,7 @@ func readRedis(e entry) (r Redis, err error) {
 		"url":           scalar(&r.URL, parseRedisURL),
 		"mode":          scalar(&r.Mode, parseRedisMode),
 		"key":           scalar(&r.Key, naming.ParseKey),
-		"password_file": scalar(&r.Password, readSecret),
+		"password_file": secretFile(&r.Password),
 	}, func() bool { return strings.HasPrefix(r.URL, "rediss:") })
 	return r, err
 }
@@ -156,9 +166,9 @@ func readNATS(e entry) (n NATS, err error) {
 		"stream":           scalar(&n.Stream, asTyped),
 		"subject":          scalar(&n.Subject, naming.ParseSubject),
 		"replicas":         scalar(&n.Replicas, parseCount),
-		"password_file":    scalar(&n.Password, readSecret),
-		"token_file":       scalar(&n.Token, readSecret),
-		"credentials_file": scalar(&n.Credentials, readSecret),
+		"password_file":    secretFile(&n.Password),
+		"token_file":       secretFile(&n.Token),
+		"credentials_file": secretFile(&n.Credentials),
 	}, func() bool { return true }) // a server can ask for TLS whatever the scheme
 	switch {
 	case err != nil:
@@ -182,7 +192,7 @@ func readWebhook(e entry) (w Webhook, err error) {
 	var secrets string
 	err = w.TLS.read(e, map[key]field{
 		"url":         scalar(&w.URL, urlLike("https://example.org/hook", "https", "http")),
-		"secret_file": scalar(&secrets, readSecret),
+		"secret_file": secretFile(&secrets),
 		"timeout":     scalar(&w.Timeout, ParseDuration),
 	}, func() bool { return strings.HasPrefix(w.URL, "https:") })
 	w.Secrets, w.Timeout = strings.Fields(secrets), cmp.Or(w.Timeout, defaultWebhookTimeout)

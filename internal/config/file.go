@@ -61,7 +61,7 @@ func syntaxError(err error) error {
 		reason = "a value starts with * but names no anchor"
 	}
 	reason = strings.Replace(reason, "did not find expected alphabetic or numeric character", "a value such as *.events starts with a character that YAML reserves", 1)
-	return fmt.Errorf("%s; line up the keys, put a space after each one's colon, and put odd values in single quotes", reason)
+	return fmt.Errorf("%s; line up the keys, put a space after each one's colon, and put odd values in single quotes, such as one that starts with a brace", reason)
 }
 
 func keyOf(name *yaml.Node) key {

@@ -142,8 +142,10 @@ func (c Config) FeedOf(s Sink) (Feed, bool) {
 	return Feed{}, false
 }
 
+// sharesKeysWith finds the plain cases, which need no look at the tables.
 func (s Sink) sharesKeysWith(other Sink) bool {
-	if s.Redis == nil || other.Redis == nil || s.Redis.URL != other.Redis.URL || s.Redis.Key.String() != other.Redis.Key.String() {
+	if s.Redis == nil || other.Redis == nil || s.Redis.URL != other.Redis.URL || s.Redis.Key.String() != other.Redis.Key.String() ||
+		s.Redis.Mode == Invalidate && other.Redis.Mode == Invalidate {
 		return false
 	}
 	sharesTable := s.Filter.Tables() == nil || slices.ContainsFunc(s.Filter.Tables(), other.Filter.PassesTable)

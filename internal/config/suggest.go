@@ -15,10 +15,14 @@ func unknownKey(name string, known []key) error {
 	for i, k := range known {
 		names[i] = string(k)
 	}
-	if nearest := Nearest(name, names); nearest != "" {
-		return fmt.Errorf("unknown key %s; did you mean %s?", Quote(name), nearest)
+	shown := Quote(name)
+	if strings.Trim(name, "abcdefghijklmnopqrstuvwxyz_-") == "" { // such as password, which Quote would withhold
+		shown = fmt.Sprintf("%.80q", name)
 	}
-	return fmt.Errorf("unknown key %s; check its indentation, or use one of %s", Quote(name), strings.Join(names, ", "))
+	if nearest := Nearest(name, names); nearest != "" {
+		return fmt.Errorf("unknown key %s; did you mean %s?", shown, nearest)
+	}
+	return fmt.Errorf("unknown key %s; check its indentation, or use one of %s", shown, strings.Join(names, ", "))
 }
 
 // Nearest returns the name that typed is most likely a slip for, or "".

@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -23,10 +24,9 @@ func (s *sidecar) prepareSinks(ctx context.Context, cfg config.Config) ([]sink.S
 	ctx, cancel := context.WithTimeout(ctx, sinkCheckTimeout)
 	defer cancel()
 	_ = s.feeds.reader.Borrow(ctx, func(conn *pgx.Conn) error {
-		for _, one := range sinks {
-			if unfit, _ := one.Check(ctx, conn); unfit != nil {
-				err = fmt.Errorf("sink %s: %w", one.Name, unfit)
-				break
+		for i, verdict := range sink.Check(ctx, conn, sinks) {
+			if verdict.Unfit != nil {
+				err = errors.Join(err, fmt.Errorf("sink %s: %w", sinks[i].Name, verdict.Unfit))
 			}
 		}
 		return nil

@@ -149,10 +149,18 @@ func (h *hold) checkpoint() (c store.Checkpoint) {
 
 func (h *hold) reach(c store.Checkpoint) { h.change(func() { h.progress.Checkpoint = c }) }
 
-func (h *hold) report(problem string, refused *int64) {
+// trouble is what keeps a sink from delivering. The zero value is none.
+type trouble struct {
+	problem string
+	// refused and resumable are as in store.Progress.
+	refused   *int64
+	resumable bool
+}
+
+func (h *hold) report(t trouble) {
 	h.change(func() {
-		h.news = h.news || problem != h.progress.Problem
-		h.progress.Problem, h.progress.Refused = problem, refused
+		h.news = h.news || t.problem != h.progress.Problem
+		h.progress.Problem, h.progress.Refused, h.progress.Resumable = t.problem, t.refused, t.resumable
 	})
 }
 

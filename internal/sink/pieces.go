@@ -70,7 +70,7 @@ func (s *session) write(ctx context.Context, piece delivery.Piece) error {
 			}
 			return err
 		}
-		if s.failed(busy.Reason, s.hold.refused()); busy.Unreachable && s.failingLong() {
+		if s.failed(busy.Reason); busy.Unreachable && s.failingLong() {
 			return err
 		}
 		backoff.Sleep(ctx, max(busy.After, s.resend.Next()))

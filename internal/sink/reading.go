@@ -97,7 +97,7 @@ func (s *session) firstRequest() (ask subscribe.Request, err error) {
 
 // sameProgress reports whether an old cursor is as good as a new one to resume from.
 func sameProgress(old, latest cursor.Cursor) bool {
-	return old.History == latest.History && old.SetupID == latest.SetupID && old.High == latest.High && old.Open.Equal(latest.Open)
+	return old.History == latest.History && old.SetupID == latest.SetupID && sameLife(old, latest) && old.High == latest.High && old.Open.Equal(latest.Open)
 }
 
 // outlast waits out a feed that cannot be read, and keeps the session: the lease may outlast it too.
@@ -108,7 +108,7 @@ func (s *session) outlast(ctx context.Context, err error) error {
 	case s.FindFeed(s.Feed) != s.hold.feed:
 		return errFeedReplaced
 	}
-	s.failed(err.Error(), s.hold.refused())
+	s.failed(err.Error())
 	if !backoff.Sleep(ctx, min(s.retry.Next(), longPoll/2)) {
 		return ctx.Err()
 	}

@@ -11,9 +11,6 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/backoff"
 	"github.com/gapless-feed/gapless/internal/confirm"
-	"github.com/gapless-feed/gapless/internal/sink/delivery"
-	"github.com/gapless-feed/gapless/internal/store"
-	"github.com/gapless-feed/gapless/internal/subscribe"
 )
 
 const (
@@ -21,14 +18,6 @@ const (
 	feedPoll = 50 * time.Millisecond
 	// feedPatience is how long a feed may take to start before that is a problem.
 	feedPatience = 5 * time.Second
-
-	// A destination that is out of reach is tried often, since commits may be waiting for it.
-	firstRetry, longestRetry = 50 * time.Millisecond, 2 * time.Second
-	// One that answers is left to recover.
-	firstResend, longestResend = 250 * time.Millisecond, 30 * time.Second
-
-	restFactor  = 5
-	longestRest = 5 * time.Minute
 )
 
 var errFeedReplaced = errors.New("the feed's settings have changed")
@@ -114,74 +103,4 @@ func (r *runner) serve(ctx context.Context, h *hold) (gaveWay bool) {
 		gaveWay = t.recoverFrom(ctx, err)
 	}
 	return true
-}
-
-// tenure is one hold of a sink, through any number of sessions. Only run's goroutine uses it.
-type tenure struct {
-	*runner
-	hold   *hold
-	member confirm.Member
-
-	retry, resend backoff.Backoff
-	// failingSince is when the sink last ceased to deliver; zero while it does.
-	failingSince time.Time
-	// rest is added to the next pause.
-	rest time.Duration
-}
-
-// refusedError is a refusal of one event alone.
-type refusedError struct {
-	id int64
-	*delivery.RefusalError
-}
-
-// recoverFrom reports why a session ended, and waits until the next is due.
-func (t *tenure) recoverFrom(ctx context.Context, err error) (giveWay bool) {
-	command := func(verb string) string {
-		return "gapless consumers " + verb + " --feed " + store.ShellWord(t.Feed) + " " + store.ShellWord(t.Name)
-	}
-	if refused, ok := errors.AsType[refusedError](err); ok {
-		t.failed(fmt.Sprintf("event %d is refused: %s. Mend that, or leave the event out with: %s %[1]d", refused.id, refused.Reason, command("skip")), &refused.id)
-		t.hold.sleepUnlessSkipped(ctx, t.resend.Next())
-		return false
-	}
-	if subscribe.RefusesCursor(err) {
-		t.failed(fmt.Sprintf("%.500s. The sink has stopped, since events may be missing. Rebuild what depends on them, and go on with: %s --to unsent", err, command("reset")), nil)
-		backoff.Sleep(ctx, longestResend) // a reset ends the hold
-		return false
-	}
-	t.failed(err.Error(), t.hold.refused())
-	backoff.Sleep(ctx, t.retry.Next()+t.rest)
-	t.rest = 0
-	return t.failingLong()
-}
-
-func (t *tenure) failingLong() bool { return time.Since(t.failingSince) > t.Subscriptions.Lease }
-
-// wasted notes work of the database's that came to nothing. It is likely to again, so the sink rests a multiple of it.
-func (t *tenure) wasted(work time.Duration) { t.rest = min(restFactor*work, longestRest) }
-
-func (t *tenure) failed(problem string, refused *int64) {
-	if t.failingSince.IsZero() {
-		t.failingSince = time.Now()
-	}
-	t.complain(problem)
-	t.hold.report(problem, refused)
-}
-
-// succeeded notes a piece that was delivered.
-func (t *tenure) succeeded() {
-	if t.logged != "" {
-		t.Logger.Info("the sink delivers again")
-	}
-	t.logged, t.failingSince = "", time.Time{}
-	t.retry.Reset()
-	t.resend.Reset()
-	t.hold.report("", nil)
-}
-
-// leave ends the lease at once. Readers of a cache must have been told not to trust it.
-func (t *tenure) leave() {
-	t.Subscriptions.Leave(t.hold.feed, t.member)
-	t.member.Instance = rand.Text()
 }

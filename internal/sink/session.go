@@ -64,7 +64,7 @@ func (t *tenure) session(ctx context.Context) error {
 		if s.cache == nil || !errors.Is(err, delivery.ErrLoad) && !subscribe.RefusesCursor(err) {
 			return err
 		}
-		t.Logger.Info("loading again", "cause", err)
+		t.Logger.Info("loading again", "cause", causeOf(err))
 		if err := s.resume(ctx); err != nil { // the tables may have changed
 			return err
 		}

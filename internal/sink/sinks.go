@@ -1,27 +1,19 @@
 // Package sink runs a sidecar's sinks. Each is a consumer, which one sidecar holds at a time
-// (hold.go), and a named subscriber, which commits can wait for. Its holder connects to the
-// destination and resumes (session.go), reads the feed (reading.go) and writes it in pieces (pieces.go).
+// (runner.go, hold.go), and a named subscriber, which commits can wait for. Its holder connects to
+// the destination and resumes (session.go), reads the feed (reading.go), writes it in pieces
+// (pieces.go), and starts again after each failure (tenure.go).
 package sink
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/gapless-feed/gapless/internal/api"
-	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/reader"
-	"github.com/gapless-feed/gapless/internal/sink/delivery"
-	"github.com/gapless-feed/gapless/internal/sink/jetstream"
-	"github.com/gapless-feed/gapless/internal/sink/redis"
-	"github.com/gapless-feed/gapless/internal/sink/webhook"
-	"github.com/gapless-feed/gapless/internal/store"
 	"github.com/gapless-feed/gapless/internal/subscribe"
 )
 
@@ -46,55 +38,6 @@ type Sinks struct {
 
 // New returns Sinks that has none.
 func New(opts Options) *Sinks { return &Sinks{opts: opts} }
-
-// Sink is one whose settings are good as far as can be told without a connection.
-type Sink struct {
-	config.Sink
-	delivery.Destination
-	source store.Source
-}
-
-// Prepare connects to nothing. Its error names the sink.
-func Prepare(cfg config.Config) ([]Sink, error) {
-	sinks := make([]Sink, len(cfg.Sinks))
-	for i, settings := range cfg.Sinks {
-		served, _ := cfg.FeedOf(settings)
-		s := Sink{Sink: settings, source: served.Source()}
-		var err error
-		switch settings.Kind() {
-		case api.SinkRedis:
-			s.Destination, err = redis.New(settings)
-		case api.SinkNATS:
-			s.Destination, err = jetstream.New(settings)
-		case api.SinkWebhook:
-			s.Destination, err = webhook.New(settings)
-		}
-		if sinks[i] = s; err != nil {
-			return nil, fmt.Errorf("sink %s: %w", s.Name, err)
-		}
-	}
-	return sinks, nil
-}
-
-// Check returns unfit if the sink's template or filter does not fit its feed. Otherwise it
-// returns unready if the sink could not run just now, which time or gapless setup may mend.
-func (s Sink) Check(ctx context.Context, conn *pgx.Conn) (unfit, unready error) {
-	table, err := store.Inspect(ctx, conn, s.source)
-	if err != nil {
-		return nil, err
-	}
-	if err := table.CheckFilter(s.Filter); err != nil {
-		return err, nil
-	}
-	schema, err := table.Schema(ctx, conn, s.Feed, s.source, s.Filter)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.CheckSchema(schema); err != nil {
-		return err, nil
-	}
-	return nil, store.CheckConsumers(ctx, conn, table)
-}
 
 // Set runs just these sinks, until Stop or the end of ctx. One whose settings are as before is not interrupted.
 func (s *Sinks) Set(ctx context.Context, sinks []Sink) {

@@ -59,6 +59,7 @@ type Consumer struct {
 	Left          time.Duration
 	Problem       string
 	Refused, Skip *int64
+	Resumable     bool
 }
 
 // ConsumerID names a consumer. Table is the feed's, in full.
@@ -75,12 +76,12 @@ func (t *Table) Consumer(name string) ConsumerID { return ConsumerID{t.Name, t.O
 func (c Consumer) Held() bool { return c.Holder != "" && c.Left > 0 }
 
 const consumerColumns = `place, feed::oid, name, sink, owner, cursor, done, reset, epoch, holder,
-	(extract(epoch FROM held_until - clock_timestamp()) * 1e9)::int8, problem, refused, skip`
+	(extract(epoch FROM held_until - clock_timestamp()) * 1e9)::int8, problem, refused, skip, resumable`
 
 func scanConsumer(row pgx.CollectableRow) (c Consumer, err error) {
 	var done string
 	err = row.Scan(&c.Table, &c.OID, &c.Name, &c.Sink, &c.Owner, &c.Cursor, &done, &c.Reset, &c.Epoch, &c.Holder,
-		(*int64)(&c.Left), &c.Problem, &c.Refused, &c.Skip)
+		(*int64)(&c.Left), &c.Problem, &c.Refused, &c.Skip, &c.Resumable)
 	if err == nil && done != "" {
 		c.Done, err = idset.Parse(done)
 	}

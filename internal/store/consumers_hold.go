@@ -94,6 +94,8 @@ type Progress struct {
 	Checkpoint
 	Problem string
 	Refused *int64
+	// Resumable lets a sink that has stopped be reset to api.CursorUnsent.
+	Resumable bool
 	// Length renews the hold. 0 gives it up.
 	Length time.Duration
 }
@@ -104,12 +106,12 @@ func Advance(ctx context.Context, conn *pgx.Conn, id ConsumerID, p Progress) (Co
 	problem := strings.ToValidUTF8(strings.ReplaceAll(p.Problem[:min(len(p.Problem), api.MaxProblemBytes)], "\x00", ""), "")
 	const moves = `$8 <> '' AND $7 >= step`
 	c, err := oneConsumer(ctx, conn, fmt.Sprintf(`
-		UPDATE gapless.consumers SET step = greatest(step, $7), problem = $11, refused = $12, skip = CASE WHEN skip = $12 THEN skip END,
+		UPDATE gapless.consumers SET step = greatest(step, $7), problem = $11, refused = $12, resumable = $14, skip = CASE WHEN skip = $12 THEN skip END,
 			cursor = CASE WHEN %[1]s THEN $8 ELSE cursor END, done = CASE WHEN %[1]s THEN $9 ELSE done END, needs = CASE WHEN %[1]s THEN $10 ELSE needs END,
 			held_until = clock_timestamp() + $13, holder = CASE WHEN $13::interval > '0' THEN holder ELSE '' END
 		WHERE (place = $1 OR feed = $2::oid) AND (name, epoch, sink) = ($3, $4, $5) AND $6 IN ('', coalesce(nullif(owner, ''), $6)) AND holder <> ''
 		RETURNING `, moves)+consumerColumns,
-		id.Table, id.OID, id.Name, p.Epoch, p.Sink, p.Token, p.Step, p.Cursor, p.Done.String(), p.Needs(), problem, p.Refused, p.Length)
+		id.Table, id.OID, id.Name, p.Epoch, p.Sink, p.Token, p.Step, p.Cursor, p.Done.String(), p.Needs(), problem, p.Refused, p.Length, p.Resumable)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = api.Errorf(api.CodeDeposed, "epoch %d no longer holds consumer %s, which was taken over, given up, reset or dropped; stop its work, and hold it again", p.Epoch, id.Name)
 	}

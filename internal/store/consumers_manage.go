@@ -20,8 +20,9 @@ func ResetConsumer(ctx context.Context, conn *pgx.Conn, id ConsumerID, to string
 	switch to {
 	case "", api.CursorOldest:
 	case api.CursorUnsent:
-		if found.Sink == "" {
-			return api.Errorf(api.CodeBadRequest, "only a sink can be reset to %s; give oldest, now or a cursor", to)
+		if !found.Resumable {
+			return api.Errorf(api.CodeBadRequest, "only a sink that has stopped, and whose problem advises it, can be reset to %s: "+
+				"otherwise an id that it has sent may be another event's now. Give oldest, now or a cursor", to)
 		}
 		next = Checkpoint{Cursor: api.CursorOldest, Done: found.Position().Done()}
 	default:
@@ -31,7 +32,7 @@ func ResetConsumer(ctx context.Context, conn *pgx.Conn, id ConsumerID, to string
 	}
 	_, err = conn.Exec(ctx, `
 		UPDATE gapless.consumers SET cursor = $3, done = $4, needs = $5, epoch = epoch + 1, holder = '', held_until = clock_timestamp(),
-			reset = greatest(reset + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::int8), owner = '', problem = '', refused = NULL, skip = NULL
+			reset = greatest(reset + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::int8), owner = '', problem = '', refused = NULL, skip = NULL, resumable = false
 		WHERE (place, name) = ($1, $2)`, found.Table, found.Name, next.Cursor, next.Done.String(), next.Needs())
 	return explainConsumerError(conn, err)
 }

@@ -31,15 +31,16 @@ type Destination struct {
 	options         []nats.Option
 	// servers have no credentials. learned are those that the cluster has told of.
 	servers, learned []string
-	// perBatch is the most events in a batch. It falls if the server takes fewer.
-	perBatch int
+	// perBatch is the most events in a batch. It falls while the stream is short of room, and
+	// together with serverLimit if the server takes fewer.
+	perBatch, serverLimit int
 }
 
 // New connects to nothing.
 func New(sink config.Sink) (*Destination, error) {
 	settings := sink.NATS
 	prefix := "gapless.cursor." + settings.Stream + "."
-	d := &Destination{settings: settings, perBatch: maxEvents, cursors: prefix + "*", cursor: prefix + sink.Name, options: []nats.Option{
+	d := &Destination{settings: settings, perBatch: maxEvents, serverLimit: maxEvents, cursors: prefix + "*", cursor: prefix + sink.Name, options: []nats.Option{
 		// A batch cannot go on over another connection. The library would print errors that quote subjects.
 		nats.Name("gapless " + sink.Name), nats.NoReconnect(), nats.FlusherTimeout(timeout), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	}}
@@ -89,12 +90,7 @@ func (d *Destination) Try(ctx context.Context) error {
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	stream, err := c.api.Stream(ctx, d.settings.Stream)
-	if errors.Is(err, js.ErrStreamNotFound) {
-		return nil
-	} else if err == nil {
-		_, err = d.adapt(stream.CachedInfo().Config)
-	}
+	_, _, err = c.plan(ctx)
 	return c.explain(err)
 }
 
@@ -110,7 +106,7 @@ func (d *Destination) Connect(context.Context) (delivery.Conn, error) {
 func (d *Destination) connect() (*conn, error) {
 	server, err := nats.Connect(strings.Join(slices.Concat(d.servers, d.learned), ","), d.options...)
 	if err != nil {
-		return nil, fmt.Errorf("cannot connect to NATS: %w", err)
+		return nil, fmt.Errorf("cannot connect to NATS: %w; check that it is up, and the URL and the credentials", err)
 	}
 	d.learned = slices.DeleteFunc(server.Servers(), func(one string) bool { return slices.Contains(d.servers, one) })
 	c := &conn{Destination: d, server: server}

@@ -26,8 +26,6 @@ const (
 	// headerBytes is more than the headers of an event take.
 	headerBytes = 96
 
-	// A rollup takes the server as long as a thousand events do.
-	rollupInterval = time.Second
 	// idLetters keep apart the batches that are open at one time. Every message stores them.
 	idLetters = 10
 
@@ -36,6 +34,7 @@ const (
 	batchCommitHeader   = "Nats-Batch-Commit"
 
 	codeBatchTooLarge     js.ErrorCode = 10199
+	codeStoreFailed       js.ErrorCode = 10077
 	codeWrongLastSequence js.ErrorCode = 10164
 )
 
@@ -48,9 +47,11 @@ type conn struct {
 
 	names *naming.Names
 	// last is the sequence of the stream's latest cursor; 0 if it has none.
-	last       uint64
-	rollup     bool
-	rolledUp   time.Time
+	last uint64
+	// committed counts the events of the latest batch that was ended.
+	committed  int
+	stream     js.Stream
+	tidiedAt   time.Time
 	maxMessage int
 }
 
@@ -60,17 +61,15 @@ func (c *conn) Resume(ctx context.Context, schema naming.Schema) (_ *store.Check
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	stream, err := c.openStream(ctx)
-	if err != nil {
+	if c.stream, err = c.openStream(ctx); err != nil {
 		return nil, c.explain(err)
 	}
-	settings := stream.CachedInfo().Config
-	c.rollup, c.maxMessage = settings.AllowRollup && !settings.DenyPurge, int(c.server.MaxPayload())
-	if settings.MaxMsgSize > 0 {
-		c.maxMessage = min(c.maxMessage, int(settings.MaxMsgSize))
+	c.maxMessage = int(c.server.MaxPayload())
+	if limit := c.stream.CachedInfo().Config.MaxMsgSize; limit > 0 {
+		c.maxMessage = min(c.maxMessage, int(limit))
 	}
 	// A replica may answer with an old cursor. The first write then fails, and this is read again.
-	message, err := stream.GetLastMsgForSubject(ctx, c.cursor)
+	message, err := c.stream.GetLastMsgForSubject(ctx, c.cursor)
 	if errors.Is(err, js.ErrMsgNotFound) {
 		return nil, nil
 	} else if err != nil {
@@ -78,6 +77,7 @@ func (c *conn) Resume(ctx context.Context, schema naming.Schema) (_ *store.Check
 	}
 	state, err := delivery.DecodeState(message.Data, "the last message on "+c.cursor)
 	c.last = message.Sequence
+	c.tidy(ctx)
 	return &state.Checkpoint, err
 }
 
@@ -116,11 +116,15 @@ func (c *conn) Write(ctx context.Context, piece delivery.Piece) error {
 			}
 		}
 		events, messages = events[count:], messages[count:]
-		if err := next.commit(at, piece.Whole && len(events) == 0); err != nil {
+		if err := next.commit(at); err != nil {
 			return err
 		}
 	}
-	return c.awaitCommit(ctx)
+	if err = c.awaitCommit(ctx); err == nil && piece.Whole {
+		c.perBatch = c.serverLimit
+		c.tidy(ctx)
+	}
+	return err
 }
 
 // batch is one atomic batch on its way.
@@ -142,14 +146,11 @@ func (b *batch) add(message *nats.Msg) error {
 	return b.explain(b.server.PublishMsg(message))
 }
 
-// commit ends the batch with a cursor, which now and then replaces all those before it.
-func (b *batch) commit(at store.Checkpoint, caughtUp bool) error {
+// commit ends the batch with a cursor.
+func (b *batch) commit(at store.Checkpoint) error {
 	b.header.Set(batchCommitHeader, "1")
 	b.header.Set(js.ExpectedLastSubjSeqHeader, strconv.FormatUint(b.last, 10))
-	if b.rollup && caughtUp && time.Since(b.rolledUp) > rollupInterval {
-		b.rolledUp = time.Now()
-		b.header.Set(js.MsgRollup, js.MsgRollupSubject)
-	}
+	b.committed = b.sent
 	return b.add(&nats.Msg{Subject: b.cursor, Data: delivery.State{Checkpoint: at}.Encode(), Reply: b.answers.Subject})
 }
 
@@ -206,7 +207,11 @@ func (c *conn) awaitCommit(ctx context.Context) error {
 			return nil
 		case answer.Error.ErrorCode == codeBatchTooLarge && c.perBatch > 1:
 			c.perBatch /= 2
+			c.serverLimit = c.perBatch
 			return fmt.Errorf("the server's max_batch_size is lower than usual; trying %d events at a time", c.perBatch)
+		case answer.Error.ErrorCode == codeStoreFailed:
+			c.perBatch = max(c.committed/2, 1)
+			return fmt.Errorf("stream %s takes no more (%s); let its consumers catch up, or raise its limits", c.settings.Stream, answer.Error.Description)
 		case answer.Error.ErrorCode == js.JSErrCodeStreamWrongLastSequence, answer.Error.ErrorCode == codeWrongLastSequence:
 			return fmt.Errorf("the cursor in stream %s is not the one that this sidecar last saw, so it is read again", c.settings.Stream)
 		}

@@ -131,9 +131,9 @@ func (n *Names) appendValue(out, value []byte, p *part) []byte {
 		return append(out, nullText...)
 	}
 	if text, isString := rawjson.Text(value); isString && p.column.Kind != JSON {
-		value = text
+		return n.appendText(out, text, p.escaped)
 	}
-	return n.appendText(out, value, p.escaped)
+	return n.appendText(out, canonical(value), p.escaped)
 }
 
 func (n *Names) appendText(out, text []byte, escaped *byteSet) []byte {

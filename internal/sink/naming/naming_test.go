@@ -88,6 +88,20 @@ func TestNoValueAddsATokenOrAWildcard(t *testing.T) {
 	}
 }
 
+func TestOverlap(t *testing.T) {
+	schema := Schema{Tracked: true, Tables: []Table{{Name: "acct", Key: []string{"id"}, Columns: []Column{{"id", Integer}, {"email", Text}}}}}
+	for other, want := range map[string]bool{
+		"acct:{key}": true, "acct:{email}": true, "{email}:{id}": true, "acct:7": true, "acct:1{id}": true,
+		"acct:email:{email}": false, "acct:{id}:cart": false, "acct:x{email}": false, "{email}": false, "acc:{id}": false,
+	} {
+		ours, theirs := bind(t, "{table}:{key}", schema, RedisKey), bind(t, other, schema, RedisKey)
+		_, _, found := ours.Overlap(theirs)
+		if _, _, reversed := theirs.Overlap(ours); found != want || reversed != want {
+			t.Errorf("%s: got %t and %t, want %t", other, found, reversed, want)
+		}
+	}
+}
+
 func TestPlaceholders(t *testing.T) {
 	tracked := Schema{Tracked: true, Tables: []Table{{Name: "users", Key: []string{"id"}, Scope: "Tenant", Columns: []Column{{"id", Integer}, {"Tenant", Integer}, {"key", Text}}}}}
 	plain := Schema{Tables: []Table{{Name: "events", Key: []string{"id"}, Columns: []Column{{"id", Integer}, {"op", Text}}}}}

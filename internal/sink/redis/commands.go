@@ -1,9 +1,6 @@
 package redis
 
 import (
-	"strconv"
-
-	"github.com/gapless-feed/gapless/internal/rawjson"
 	"github.com/gapless-feed/gapless/internal/sink/naming"
 )
 
@@ -67,13 +64,4 @@ func (c *commands) take(stamp, nextStamp string, state []byte, freshUntil int64)
 	copy(all, []any{stamp, nextStamp, state, freshUntil, fillPrefix})
 	*c = *newCommands(0)
 	return all
-}
-
-// rowName is the same for a row in a snapshot and in an event, which space their JSON differently.
-func rowName(change *naming.Change) []byte {
-	name := strconv.AppendQuote(nil, string(change.Table))
-	for value := range rawjson.Elements(change.Key) {
-		name = append(append(name, ','), value...)
-	}
-	return name
 }

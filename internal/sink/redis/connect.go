@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -79,6 +78,19 @@ func (d *Destination) bind(schema naming.Schema) (*naming.Names, error) {
 	return names, nil
 }
 
+// CheckApart refuses two sinks if one's deletions could take rows out of the other's mirror. Each schema has passed CheckSchema.
+func (d *Destination) CheckApart(schema naming.Schema, other *Destination, otherSchema naming.Schema) error {
+	if d.options.Addr != other.options.Addr || d.options.DB != other.options.DB || !d.mirror && !other.mirror {
+		return nil
+	}
+	ours, _ := d.bind(schema)
+	theirs, _ := other.bind(otherSchema)
+	if table, otherTable, found := ours.Overlap(theirs); found {
+		return fmt.Errorf("its keys for %s can be those that sink %s has for %s, so each would delete the other's; start their keys differently", table, other.sink.Name, otherTable)
+	}
+	return nil
+}
+
 // Try implements delivery.Destination.
 func (d *Destination) Try(ctx context.Context) error {
 	c, err := d.connect(ctx)
@@ -86,6 +98,11 @@ func (d *Destination) Try(ctx context.Context) error {
 		return err
 	}
 	defer c.Close()
+	if evicts, err := c.evicts(ctx); err != nil {
+		return err
+	} else if evicts && d.mirror {
+		return errEvicts
+	}
 	return explain(c.client.Eval(ctx, `return redis.call('HLEN', KEYS[1])`, c.keys).Err())
 }
 
@@ -106,7 +123,7 @@ func (d *Destination) connect(ctx context.Context) (*conn, error) {
 	}
 	info, err := c.client.InfoMap(ctx).Result()
 	if err = explain(err); err == nil {
-		err = c.judge(info)
+		err = judge(info)
 	}
 	if err != nil {
 		c.Close()
@@ -120,9 +137,8 @@ func (d *Destination) connect(ctx context.Context) (*conn, error) {
 }
 
 // judge takes what INFO says, by section.
-func (c *conn) judge(info map[string]map[string]string) error {
-	mode, memory := cmp.Or(info["Server"]["redis_mode"], info["Server"]["server_mode"]), info["Memory"]
-	c.evicts = strings.HasPrefix(memory["maxmemory_policy"], "allkeys") && memory["maxmemory"] != "0"
+func judge(info map[string]map[string]string) error {
+	mode := cmp.Or(info["Server"]["redis_mode"], info["Server"]["server_mode"])
 	var major, minor int
 	_, unknown := fmt.Sscanf(info["Server"]["redis_version"], "%d.%d", &major, &minor)
 	switch {
@@ -134,13 +150,9 @@ func (c *conn) judge(info map[string]map[string]string) error {
 		return errors.New("this Redis is a replica; give the sink the primary's address")
 	case unknown == nil && (major < 6 || major == 6 && minor < 2):
 		return fmt.Errorf("this is Redis %d.%d; upgrade it to 6.2 or later", major, minor)
-	case c.evicts && c.mirror:
-		return errEvicts
 	}
 	return nil
 }
-
-var errEvicts = errors.New("this Redis may evict any key, which would pass for a row that is gone; set its maxmemory-policy to noeviction or a volatile one")
 
 func explain(err error) error {
 	switch {
@@ -149,7 +161,10 @@ func explain(err error) error {
 	case goredis.IsAuthError(err):
 		return errors.New("the login to Redis failed; check the user and the password")
 	case goredis.IsPermissionError(err): // it can quote a key
-		return errors.New("the Redis user lacks a permission; allow it @read, @write, @scripting, INFO and TIME, on the sink's keys and gapless:*")
+		return errors.New("the Redis user lacks a permission; allow it @read, @write, @scripting, INFO, TIME and SELECT, on the sink's keys and gapless:*")
+	}
+	if _, answered := errors.AsType[goredis.Error](err); !answered {
+		return fmt.Errorf("cannot use Redis: %w; check that it is up, and the URL's address and scheme", err)
 	}
 	return fmt.Errorf("cannot use Redis: %w", err)
 }

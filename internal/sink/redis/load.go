@@ -94,7 +94,7 @@ func (l *loader) Row(table string, row store.StateRow) error {
 		return err
 	}
 	if l.moves {
-		l.commands.add(place, rowName(&change), key)
+		l.commands.add(place, change.RowName(), key)
 	}
 	if l.mirror {
 		l.commands.add(set, key, bytes.Clone(row.JSON))

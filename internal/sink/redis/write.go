@@ -6,6 +6,7 @@ import (
 	_ "embed" // for the script
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 	goredis "github.com/redis/go-redis/v9"
@@ -31,12 +32,11 @@ type conn struct {
 	*Destination
 	client *goredis.Client
 	// keys are the script's.
-	keys     []string
-	maxValue int
-	evicts   bool
+	keys              []string
+	maxValue          int
+	evictionCheckedAt time.Time
 
-	schema naming.Schema
-	names  *naming.Names
+	names *naming.Names
 	// moves says that Redis keeps each row's place, which is the key that it has now.
 	moves bool
 	// stamp and state are what Redis has. Each write leaves a new stamp.
@@ -50,14 +50,17 @@ func (c *conn) Resume(ctx context.Context, schema naming.Schema) (_ *store.Check
 	if c.names, err = c.bind(schema); err != nil {
 		return nil, err
 	}
-	if c.schema, c.moves = schema, c.names.Moves(); c.moves && c.evicts {
-		return nil, errEvicts
-	}
+	c.moves = c.names.Moves()
 	stored, err := c.client.HGetAll(ctx, c.keys[0]).Result()
-	if c.stamp = stored["stamp"]; err != nil || stored["state"] == "" {
+	if c.stamp = stored["stamp"]; err != nil {
 		return nil, explain(err)
 	}
-	if c.state, err = delivery.DecodeState([]byte(stored["state"]), "the key "+c.keys[0]); err != nil || c.state.Layout != c.layout() {
+	if stored["state"] != "" {
+		if c.state, err = delivery.DecodeState([]byte(stored["state"]), "the key "+c.keys[0]); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.checkEviction(ctx); err != nil || stored["state"] == "" || c.state.Layout != c.layout() {
 		return nil, err
 	}
 	return new(c.state.Checkpoint), nil
@@ -77,6 +80,9 @@ func (c *conn) Close() { _ = c.client.Close() }
 func (c *conn) Write(ctx context.Context, piece delivery.Piece) error {
 	if piece.Lease > 0 && c.clock > 0 { // the lease began after clock was read, so it ends no sooner than this
 		c.freshUntil = max(c.freshUntil, c.clock+piece.Lease.Milliseconds())
+	}
+	if err := c.checkEviction(ctx); err != nil {
+		return err
 	}
 	commands := newCommands(len(piece.Events))
 	for i := range piece.Events {
@@ -112,9 +118,9 @@ func (c *conn) add(commands *commands, change *naming.Change, skip bool) error {
 	case err != nil:
 		return err
 	case c.moves && gone:
-		commands.add(place, rowName(change), "")
+		commands.add(place, change.RowName(), "")
 	case c.moves:
-		commands.add(place, rowName(change), key)
+		commands.add(place, change.RowName(), key)
 	}
 	switch {
 	case !c.mirror:

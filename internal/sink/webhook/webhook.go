@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -136,7 +137,7 @@ func (h *Hook) post(ctx context.Context, events []feed.Event) error {
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		return &delivery.BusyError{Reason: "cannot reach the webhook: " + failure.Error(), Unreachable: true}
 	} else if err != nil {
-		return &delivery.BusyError{Reason: "the webhook did not answer: " + withoutURL(err).Error()}
+		return &delivery.BusyError{Reason: describe(withoutURL(err))}
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, maxAnswerBytes) // it could quote a row, so it is never shown
@@ -151,6 +152,16 @@ func withoutURL(err error) error {
 	return err
 }
 
+// describe does not quote an answer that is no HTTP, since that can echo the request.
+func describe(err error) string {
+	_, onTheWire := errors.AsType[net.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if onTheWire || untrusted {
+		return "the webhook did not answer: " + err.Error()
+	}
+	return "the webhook closed the connection, or its answer is not HTTP; check the URL's scheme and port"
+}
+
 func judge(response *http.Response) error {
 	status := response.StatusCode
 	answered := strings.TrimSpace(fmt.Sprintf("the webhook answered %d %s", status, http.StatusText(status)))
@@ -161,6 +172,8 @@ func judge(response *http.Response) error {
 		return &delivery.BusyError{Reason: answered + ", and no redirect is followed; give the sink the final URL"}
 	case status >= http.StatusInternalServerError, status == http.StatusRequestTimeout, status == http.StatusTooManyRequests:
 		return &delivery.BusyError{Reason: answered, After: retryAfter(response.Header.Get("Retry-After"))}
+	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusNotFound:
+		answered += ", so its secret or the URL is most likely wrong"
 	}
 	return &delivery.RefusalError{Reason: answered}
 }

@@ -40,6 +40,8 @@ BEGIN
         -- The event that the sink's destination refuses, and the one that it may leave out.
         refused    bigint,
         skip       bigint,
+        -- The sink has stopped, but no id that it has sent can be another event's now.
+        resumable  boolean NOT NULL DEFAULT false,
         PRIMARY KEY (place, name)
     ) WITH (fillfactor = 50);
     CREATE INDEX consumers_by_feed ON gapless.consumers (feed, name);
