@@ -153,8 +153,10 @@ func TestConsumersComeWithAnUpgradeOfTheReleasedSchema(t *testing.T) {
 	s.setup().leaveJobAt(2)
 	follower.expect("2-3")
 
+	s.exec(`CREATE TABLE others (id bigserial PRIMARY KEY)`)
+	s.runWith(released, "setup", "--feed", "events", "--feed", "others")
+	s.runWith(released, "setup", "--feed", "others", "--remove")
+	wantAnswer(t, s.db, `SELECT name FROM gapless.consumers`, "job")
 	s.runWith(released, "setup", "--feed", "events", "--remove")
-	if held := s.setup().mustHold("a"); held.Cursor == "" {
-		t.Error("the consumer started over, unawares")
-	}
+	wantAnswer(t, s.db, `SELECT count(*) FROM pg_namespace WHERE nspname = 'gapless'`, "0")
 }

@@ -65,8 +65,8 @@ func TestSetupFromManyPlacesAtOnce(t *testing.T) {
 	}
 	close(start)
 	pgtest.Must(t, runs.Wait())
-	if n := pgtest.Value[int](t, db.Connect(t), `SELECT count(*) FROM pg_trigger`); n != 9 {
-		t.Fatalf("got %d triggers, want 9", n)
+	if n := pgtest.Value[int](t, db.Connect(t), `SELECT count(*) FROM pg_trigger`); n != 10 {
+		t.Fatalf("got %d triggers, want 9 on the tables and one on gapless.feeds", n)
 	}
 }
 
@@ -124,7 +124,7 @@ func TestRemoveTakesOnlyItsFeedsAndThenTheSchema(t *testing.T) {
 	in.exec(`DELETE FROM events; ALTER TABLE events DETACH PARTITION low; DROP TABLE doomed; INSERT INTO other DEFAULT VALUES; DELETE FROM other`)
 
 	pgtest.Must(t, store.RemoveScript(0, "public.events").Run(t.Context(), in.conn))
-	in.want(`SELECT string_agg(tgrelid::regclass::text, ' ') FROM pg_trigger`, "other other other")
+	in.want(`SELECT string_agg(tgrelid::regclass::text, ' ' ORDER BY tgrelid::regclass::text) FROM pg_trigger`, "gapless.feeds other other other")
 	in.wantRecords("other 1-1")
 	for range 2 {
 		pgtest.Must(t, store.RemoveScript(0, "public.other").Run(t.Context(), in.conn))

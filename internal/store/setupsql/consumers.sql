@@ -1,4 +1,4 @@
--- Revision 3. The table outlives a removal by the first release, which does not know it.
+-- Revision 3.
 DO $$
 DECLARE
     role text;
@@ -45,6 +45,22 @@ BEGIN
         PRIMARY KEY (place, name)
     ) WITH (fillfactor = 50);
     CREATE INDEX consumers_by_feed ON gapless.consumers (feed, name);
+
+    -- Every release's removal begins by deleting from gapless.feeds. So this takes the consumers
+    -- along even for the first release, which does not know them.
+    CREATE FUNCTION gapless.remove_consumers() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
+    DECLARE
+        removing constant regclass[] := nullif(current_setting('gapless.removing', true), '')::regclass[];
+    BEGIN
+        DELETE FROM gapless.consumers WHERE feed = ANY (removing);
+        IF removing IS NOT NULL AND NOT EXISTS (SELECT FROM gapless.feeds) THEN
+            DROP TABLE gapless.consumers;
+            DROP FUNCTION gapless.remove_consumers CASCADE;
+        END IF;
+        RETURN NULL;
+    END
+    $body$;
+    CREATE TRIGGER remove_consumers AFTER DELETE ON gapless.feeds FOR EACH STATEMENT EXECUTE FUNCTION gapless.remove_consumers();
 
     -- Default privileges may have let others write.
     FOR role IN

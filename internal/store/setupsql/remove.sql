@@ -12,9 +12,6 @@ BEGIN
     DELETE FROM gapless.feeds
     WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = feed)
        OR feed = ANY (current_setting('gapless.removing')::regclass[]);
-    IF to_regclass('gapless.consumers') IS NOT NULL THEN
-        DELETE FROM gapless.consumers WHERE feed = ANY (current_setting('gapless.removing')::regclass[]);
-    END IF;
 
     -- This also finds the triggers of partitions that have been detached.
     PERFORM set_config('lock_timeout', '5s', true);
@@ -39,7 +36,6 @@ BEGIN
     END IF;
 
     DROP TABLE gapless.version, gapless.feeds, gapless.pruned;
-    DROP TABLE IF EXISTS gapless.consumers;
     DROP SEQUENCE gapless.last_fold;
     FOR statement IN
         SELECT format('DROP ROUTINE %s', oid::regprocedure) FROM pg_proc
