@@ -108,6 +108,13 @@ func (r testRedis) sink(feed, settings string) string {
 	return fmt.Sprintf("--sinks={name: cache, feed: %s, redis: {url: 'redis://%s', %s}}", feed, r.Addr, settings)
 }
 
+// behindLink returns the same Redis for a sink that reaches it by a link, which the test can break.
+func (r testRedis) behindLink() (*rig.Link, testRedis) {
+	link := rig.NewLink(r.t, r.Addr)
+	r.Server = &rig.Server{Addr: link.Addr()}
+	return link, r
+}
+
 func (r testRedis) do(args ...any) {
 	r.t.Helper()
 	pgtest.Must(r.t, r.Do(r.t.Context(), args...).Err())

@@ -159,10 +159,8 @@ func TestRedisThatBeginsToEvictIsLoadedAgain(t *testing.T) {
 func TestRedisFailsOverAndFencesTheOldHolder(t *testing.T) {
 	t.Parallel()
 	r := newTestRedis(t)
-	link := rig.NewLink(t, r.Addr)
-	slow := r
-	slow.Server = &rig.Server{Addr: link.Addr()}
-	first := newTrackedSite(t, shopSchema, "tenants users", shortLease, slow.sink(changesFeed, ""))
+	link, linked := r.behindLink()
+	first := newTrackedSite(t, shopSchema, "tenants users", shortLease, linked.sink(changesFeed, ""))
 	r.awaitRows(first, shopInRedis)
 	second := first.another("--feed", changesFeed, shortLease, r.sink(changesFeed, ""))
 	before := second.awaitCaughtUp("cache")
@@ -197,10 +195,8 @@ func TestRedisFailsOverAndFencesTheOldHolder(t *testing.T) {
 func TestRedisIsNotFreshPastTheLease(t *testing.T) {
 	t.Parallel()
 	r := newTestRedis(t)
-	link := rig.NewLink(t, r.Addr)
-	slow := r
-	slow.Server = &rig.Server{Addr: link.Addr()}
-	s := newTrackedSite(t, shopSchema, "tenants users", shortLease, "--wait-timeout=1m", slow.sink(changesFeed, ""))
+	link, linked := r.behindLink()
+	s := newTrackedSite(t, shopSchema, "tenants users", shortLease, "--wait-timeout=1m", linked.sink(changesFeed, ""))
 	r.awaitRows(s, shopInRedis)
 	s.awaitWaitable("cache")
 
@@ -227,11 +223,9 @@ func TestRedisIsNotFreshPastTheLease(t *testing.T) {
 func TestSinkMovesToASidecarThatReachesItsDestination(t *testing.T) {
 	t.Parallel()
 	r := newTestRedis(t)
-	link := rig.NewLink(t, r.Addr)
+	link, linked := r.behindLink()
 	link.Cut()
-	cut := r
-	cut.Server = &rig.Server{Addr: link.Addr()}
-	first := newTrackedSite(t, shopSchema, "tenants users", shortLease, cut.sink(changesFeed, ""))
+	first := newTrackedSite(t, shopSchema, "tenants users", shortLease, linked.sink(changesFeed, ""))
 	first.awaitProblem("cache", "cannot use Redis")
 	first.another("--feed", changesFeed, shortLease, r.sink(changesFeed, ""))
 	r.awaitRows(first, shopInRedis)

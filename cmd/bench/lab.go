@@ -127,7 +127,10 @@ func (l *lab) progress(format string, args ...any) {
 // conditions describes the run, the hardware and the programs.
 func (l *lab) conditions() string {
 	version := func(program, flag string) string {
-		text, _ := output(context.Background(), program, flag)
+		var text string
+		if path, err := rig.Find(program); err == nil {
+			text, _ = output(context.Background(), path, flag)
+		}
 		if found := regexp.MustCompile(`\d+(\.\d+)+`).FindString(text); found != "" {
 			return found
 		}
@@ -139,7 +142,7 @@ func (l *lab) conditions() string {
 		"%d s a timed trial; fsync=%t.\n"+
 		"%d cores (%s), %.0f GiB, Linux %s, all on loopback.\nPostgreSQL %s, PgBouncer %s, HAProxy %s, %s.",
 		l.rounds, l.seconds, l.fsync, runtime.NumCPU(), processor, memory/(1<<20), version("uname", "-r"),
-		version(l.server.Program("postgres"), "-V"), version(daemon("pgbouncer"), "-V"), version(daemon("haproxy"), "-v"),
+		version(l.server.Program("postgres"), "-V"), version("pgbouncer", "-V"), version("haproxy", "-v"),
 		runtime.Version())
 }
 

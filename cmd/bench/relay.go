@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"strconv"
 
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
@@ -109,9 +108,13 @@ func startPeer(ctx context.Context, db *database, config, program string, args .
 	if err != nil {
 		return nil, err
 	}
-	process, err := rig.Command{Binary: daemon(program), Args: append(args, file)}.Start()
+	path, err := rig.Find(program)
 	if err != nil {
-		return nil, fmt.Errorf("%w; install %s", err, program)
+		return nil, err
+	}
+	process, err := rig.Command{Binary: path, Args: append(args, file)}.Start()
+	if err != nil {
+		return nil, err
 	}
 	addr := net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
 	err = until(ctx, func() error {
@@ -129,12 +132,4 @@ func startPeer(ctx context.Context, db *database, config, program string, args .
 		return nil, fmt.Errorf("%s did not start:\n%s", program, process.Stderr())
 	}
 	return &relay{pid: pid(process.PID()), dsn: db.dsnAt(addr), stop: process.Kill}, nil
-}
-
-// daemon finds a program that Debian keeps off an ordinary user's PATH.
-func daemon(program string) string {
-	if path, err := exec.LookPath(program); err == nil {
-		return path
-	}
-	return "/usr/sbin/" + program
 }

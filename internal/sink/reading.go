@@ -56,7 +56,7 @@ func (s *session) follow(ctx context.Context) error {
 			continue
 		}
 		moved := ask.Start != feed.AtCursor || !sameProgress(ask.Cursor, h.cursor)
-		ask = subscribe.Request{Request: feed.Request{Cursor: h.cursor, Limit: ask.Limit, Filter: ask.Filter}}
+		ask = s.requestFrom(h.cursor)
 		var next haul
 		if h.more {
 			reading.Go(func() { next = s.read(ahead, ask, false) })
@@ -82,17 +82,23 @@ func (s *session) follow(ctx context.Context) error {
 	}
 }
 
-func (s *session) firstRequest() (ask subscribe.Request, err error) {
-	ask.Request = feed.Request{Start: feed.AtOldest, Limit: api.MaxLimit, Filter: s.Filter}
+// requestFrom has no name, and does not wait.
+func (s *session) requestFrom(c cursor.Cursor) subscribe.Request {
+	return subscribe.Request{Request: feed.Request{Cursor: c, Limit: api.MaxLimit, Filter: s.Filter}}
+}
+
+func (s *session) firstRequest() (subscribe.Request, error) {
 	if s.at.Cursor == api.CursorOldest {
+		ask := s.requestFrom(cursor.Cursor{})
+		ask.Start = feed.AtOldest
 		return ask, nil
 	}
-	ask.Start = feed.AtCursor
-	if ask.Cursor, err = cursor.Parse(s.at.Cursor); err == nil && !s.Filter.Within(ask.Cursor.Filter) {
+	from, err := cursor.Parse(s.at.Cursor)
+	if !s.Filter.Within(from.Filter) {
 		// A cache has been loaded under these settings. Any other sink takes the new tables and scopes from here on.
-		ask.Cursor.Filter = s.Filter
+		from.Filter = s.Filter
 	}
-	return ask, err
+	return s.requestFrom(from), err
 }
 
 // sameProgress reports whether an old cursor is as good as a new one to resume from.
@@ -138,6 +144,6 @@ func (s *session) read(ctx context.Context, ask subscribe.Request, whole bool) (
 		if !h.more || !whole || len(h.events) >= wholeEvents || h.bytes >= wholeBytes {
 			return h
 		}
-		ask = subscribe.Request{Request: feed.Request{Cursor: h.cursor, Limit: ask.Limit, Filter: ask.Filter}}
+		ask = s.requestFrom(h.cursor)
 	}
 }

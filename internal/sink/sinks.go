@@ -29,8 +29,7 @@ type Options struct {
 
 // Sinks is safe for concurrent use, but for Set and Stop, which one goroutine calls. It is a prometheus.Collector.
 type Sinks struct {
-	opts    Options
-	running sync.WaitGroup
+	opts Options
 
 	mu      sync.Mutex
 	runners []*runner
@@ -61,10 +60,7 @@ func (s *Sinks) Set(ctx context.Context, sinks []Sink) {
 }
 
 // Stop returns once every sink has been given up, so that another sidecar can take it at once.
-func (s *Sinks) Stop() {
-	stopAll(s.list())
-	s.running.Wait()
-}
+func (s *Sinks) Stop() { stopAll(s.list()) }
 
 func stopAll(runners []*runner) {
 	for _, r := range runners {
@@ -79,10 +75,10 @@ func (s *Sinks) start(ctx context.Context, one Sink) *runner {
 	r := &runner{Sink: one, Options: s.opts, standby: s.standbyPause, stopped: make(chan struct{})}
 	r.Logger = r.Logger.With("sink", one.Name)
 	ctx, r.stop = context.WithCancel(ctx)
-	s.running.Go(func() {
+	go func() {
 		defer close(r.stopped)
 		r.run(ctx)
-	})
+	}()
 	return r
 }
 

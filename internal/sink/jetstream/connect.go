@@ -75,10 +75,16 @@ func New(sink config.Sink) (*Destination, error) {
 
 // CheckSchema implements delivery.Destination.
 func (d *Destination) CheckSchema(schema naming.Schema) error {
-	if _, err := d.settings.Subject.Bind(schema, naming.NATSSubject); err != nil {
-		return fmt.Errorf("subject: %w", err)
+	_, err := d.bind(schema)
+	return err
+}
+
+func (d *Destination) bind(schema naming.Schema) (*naming.Names, error) {
+	names, err := d.settings.Subject.Bind(schema, naming.NATSSubject)
+	if err != nil {
+		return nil, fmt.Errorf("subject: %w", err)
 	}
-	return nil
+	return names, nil
 }
 
 // Try implements delivery.Destination.

@@ -56,8 +56,8 @@ type conn struct {
 }
 
 func (c *conn) Resume(ctx context.Context, schema naming.Schema) (_ *store.Checkpoint, err error) {
-	if c.names, err = c.settings.Subject.Bind(schema, naming.NATSSubject); err != nil {
-		return nil, fmt.Errorf("subject: %w", err)
+	if c.names, err = c.bind(schema); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
