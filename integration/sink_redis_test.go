@@ -167,13 +167,12 @@ func TestRedisFailsOverAndFencesTheOldHolder(t *testing.T) {
 
 	// The first one's write of "old" is on its way for longer than it holds the sink.
 	first.awaitWaitable("cache")
-	rig.Eventually(t, "a write is held up", func() bool {
-		first.write(`UPDATE users SET name = 'any'`)
-		first.awaitWaitable("cache")
-		link.Stall()
-		first.write(`UPDATE users SET name = 'old'`)
-		return first.call("POST", changesPath+"/wait", `{"for": ["cache"], "timeout": "200ms"}`).status != 200
-	})
+	link.StallAt(`"old"`)
+	first.write(`UPDATE users SET name = 'old'`)
+	rig.Eventually(t, "the write is held up", link.Stalled)
+	if first.call("POST", changesPath+"/wait", `{"for": ["cache"], "timeout": "200ms"}`).status == 200 {
+		t.Fatal("a wait ended although the write is held up")
+	}
 	first.Signal(syscall.SIGSTOP)
 	second.awaitConsumer("cache", "has another holder", func(c api.ConsumerStatus) bool { return c.Epoch > before.Epoch && c.Holder != before.Holder })
 	first.write(`UPDATE users SET name = 'new'`)
@@ -201,7 +200,8 @@ func TestRedisIsNotFreshPastTheLease(t *testing.T) {
 	s.awaitWaitable("cache")
 
 	// A renewal is held up until a commit has passed the sink by.
-	link.Stall()
+	link.StallAt("evalsha")
+	rig.Eventually(t, "the renewal is held up", link.Stalled)
 	rig.Eventually(t, "Redis is no longer fresh", func() bool { return !r.fresh() })
 	conn := s.waiting("all")
 	pgtest.Exec(t, conn.Conn, `UPDATE users SET name = 'new'`)

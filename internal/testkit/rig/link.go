@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"net"
 	"sync"
 )
@@ -24,6 +25,8 @@ type Link struct {
 	target  string
 	state   linkState
 	flows   map[*flow]struct{}
+	// trigger is the text that StallAt waits for.
+	trigger []byte
 }
 
 // flow is one relayed connection. Link.mu guards its fields.
@@ -58,6 +61,16 @@ func (l *Link) Addr() string { return l.listener.Addr().String() }
 
 // Stall holds back all bytes and closes until Heal. Nothing is lost.
 func (l *Link) Stall() { l.update(func() { l.state = stalled }) }
+
+// StallAt makes the link stall once it reads text, which it holds back too. The text must come in one read.
+func (l *Link) StallAt(text string) { l.update(func() { l.trigger = []byte(text) }) }
+
+// Stalled reports whether the link holds bytes back.
+func (l *Link) Stalled() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state == stalled
+}
 
 // Silence makes the open connections, and those opened before Heal, carry nothing
 // ever again. Neither end sees a reset or the other's close.
@@ -133,9 +146,12 @@ func (l *Link) attach(f *flow, conn net.Conn) {
 }
 
 // pass blocks while f may carry nothing, and reports whether it is still open.
-func (l *Link) pass(f *flow) (target string, open bool) {
+func (l *Link) pass(f *flow, data []byte) (target string, open bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.trigger != nil && bytes.Contains(data, l.trigger) {
+		l.state, l.trigger = stalled, nil
+	}
 	for !f.closed && (f.silent || l.state == stalled) {
 		l.changed.Wait()
 	}
@@ -146,7 +162,7 @@ func (l *Link) relay(client net.Conn) {
 	f := &flow{}
 	l.attach(f, client)
 	defer l.update(func() { l.end(f) })
-	target, open := l.pass(f)
+	target, open := l.pass(f, nil)
 	if !open {
 		return
 	}
@@ -165,7 +181,7 @@ func (l *Link) pump(f *flow, to, from net.Conn) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, readErr := from.Read(buffer)
-		if _, open := l.pass(f); !open {
+		if _, open := l.pass(f, buffer[:n]); !open {
 			return
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {
