@@ -108,6 +108,7 @@ func TestEveryKindOfHoleClosesWithNoMoreTraffic(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, `CREATE TABLE events (id serial PRIMARY KEY, item text UNIQUE)`).serve("--poll", "1h")
 	f, conn, killed := s.follow(api.CursorNow), s.proxied("holes"), s.proxied("killed")
+	pgtest.Exec(t, killed, `SET track_activities = off`) // once a holder is seen to idle, later holes close without it
 	s.hold(killed)
 	pgtest.Exec(t, conn, `BEGIN; INSERT INTO events (item) VALUES ('rolled back'); ROLLBACK`)
 	pgtest.Exec(t, conn, `BEGIN; INSERT INTO events (item) VALUES ('a'); SAVEPOINT s; INSERT INTO events (item) VALUES ('b'); ROLLBACK TO s; COMMIT`)
