@@ -144,6 +144,27 @@ func TestRedisKeysAreTheSameFromASnapshotAndFromEvents(t *testing.T) {
 	r.awaitRows(s, `SELECT '', '' WHERE false`)
 }
 
+// A JSON key keeps its quotes, so the migration changes how keys are spelled.
+func TestRedisKeepsNoCursorFromALoadThatAMigrationOvertook(t *testing.T) {
+	t.Parallel()
+	r := newTestRedis(t)
+	link, linked := r.behindLink()
+	link.StallAt("evalsha")
+	s := newTrackedSite(t, `CREATE TABLE tags (id text PRIMARY KEY); INSERT INTO tags VALUES ('a')`, "tags", shortLease, linked.sink(changesFeed, ""))
+	rig.Eventually(t, "the load's first write is held up", link.Stalled)
+	s.exec(`ALTER TABLE tags ALTER id TYPE jsonb USING to_jsonb(id)`)
+	link.StallAt(`"layout"`)
+	link.Heal()
+	rig.Eventually(t, "the write of a cursor is held up", link.Stalled)
+	s.Kill()
+	link.Heal()
+	rig.Eventually(t, "Redis has the cursor", func() bool {
+		return strings.Contains(r.HGet(t.Context(), "gapless:state:cache", "state").Val(), `"layout"`)
+	})
+	s.another("--feed", changesFeed, shortLease, r.sink(changesFeed, ""))
+	r.awaitRows(s, `SELECT 'tags:' || id::text, to_jsonb(t)::text FROM tags t`)
+}
+
 func TestRedisThatBeginsToEvictIsLoadedAgain(t *testing.T) {
 	t.Parallel()
 	s, r := mirroredShop(t, shortLease)

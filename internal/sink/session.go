@@ -79,7 +79,7 @@ func (t *tenure) pinStart(ctx context.Context) error {
 		return nil
 	}
 	if start.Cursor = api.CursorOldest; t.FromNow {
-		now, err := t.Now(ctx)
+		now, err := t.now(ctx)
 		if err != nil {
 			return err
 		}
@@ -113,7 +113,7 @@ func (s *session) resume(ctx context.Context) (err error) {
 
 func (s *session) readSchema(ctx context.Context) (schema naming.Schema, err error) {
 	f := s.hold.feed
-	if _, err := s.Now(ctx); err != nil { // the feed's table is then as it is now
+	if _, err := s.now(ctx); err != nil { // the feed's table is then as it is now
 		return schema, err
 	}
 	err = borrow(ctx, f, schemaTimeout, func(ctx context.Context, conn *pgx.Conn) (err error) {
@@ -137,21 +137,20 @@ func (s *session) load(ctx context.Context) error {
 		defer close(left)
 		s.leave()
 	})
-	loaded, err := s.cache.Load(ctx, s, s.at.Reset)
+	loaded, err := s.cache.Load(ctx, loadSource{s}, s.at.Reset)
 	if !leaving.Stop() {
 		<-left
 	}
-	if err != nil {
-		s.wasted(time.Since(began))
-		return err
-	}
-	// Keys are made by the schema from before the snapshot, and the cursor is silent about a change in between.
-	if after, err := s.readSchema(ctx); err == nil && !reflect.DeepEqual(after, s.schema) {
-		s.Logger.Info("the tables changed during the load")
+	if errors.Is(err, errTablesChanged) {
+		s.Logger.Info("loading again", "cause", err)
 		if err := s.resume(ctx); err != nil {
 			return err
 		}
 		return s.load(ctx)
+	}
+	if err != nil {
+		s.wasted(time.Since(began))
+		return err
 	}
 	s.at, s.sound = loaded, true
 	s.hold.reach(loaded)
@@ -159,8 +158,7 @@ func (s *session) load(ctx context.Context) error {
 	return nil
 }
 
-// Now implements delivery.Source.
-func (t *tenure) Now(ctx context.Context) (cursor.Cursor, error) {
+func (t *tenure) now(ctx context.Context) (cursor.Cursor, error) {
 	if t.FindFeed(t.Feed) != t.hold.feed {
 		return cursor.Cursor{}, errFeedReplaced
 	}
@@ -171,9 +169,34 @@ func (t *tenure) Now(ctx context.Context) (cursor.Cursor, error) {
 	return batch.Cursor, nil
 }
 
-// Snapshot implements delivery.Source.
-func (t *tenure) Snapshot(ctx context.Context, w reader.SnapshotWriter) (cursor.Cursor, error) {
-	return t.hold.feed.Snapshot(ctx, t.Filter, w)
+var errTablesChanged = errors.New("the tables changed during the load")
+
+// loadSource implements delivery.Source. Keys are made by the schema from before the load, and a
+// cursor is silent about a change in between. So it gives out none until the schema is seen to hold.
+type loadSource struct{ *session }
+
+func (l loadSource) Now(ctx context.Context) (cursor.Cursor, error) {
+	at, err := l.now(ctx)
+	if err == nil {
+		err = l.checkSchema(ctx)
+	}
+	return at, err
+}
+
+func (l loadSource) Snapshot(ctx context.Context, w reader.SnapshotWriter) (cursor.Cursor, error) {
+	at, err := l.hold.feed.Snapshot(ctx, l.Filter, w)
+	if err == nil {
+		err = l.checkSchema(ctx)
+	}
+	return at, err
+}
+
+func (l loadSource) checkSchema(ctx context.Context) error {
+	after, err := l.readSchema(ctx)
+	if err == nil && !reflect.DeepEqual(after, l.schema) {
+		return errTablesChanged
+	}
+	return err
 }
 
 // close gives up the lease if the hold is ending, so that it delays no commit. If a cache's

@@ -95,7 +95,7 @@ func causeOf(err error) string {
 // cursor is refused. A change table's generation also moves with each migration, which reuses no id.
 func (t *tenure) idsStillHold(ctx context.Context, refusal error) bool {
 	then, unreadable := cursor.Parse(t.hold.checkpoint().Cursor)
-	now, err := t.Now(ctx)
+	now, err := t.now(ctx)
 	return err == nil && unreadable == nil && !api.HasCode(refusal, api.CodeCursorAhead) && sameLife(then, now) &&
 		then.Timeline == now.Timeline && then.SequenceFile == now.SequenceFile &&
 		(then.Generation == now.Generation || store.IsChangeTable(t.hold.id.Table))
