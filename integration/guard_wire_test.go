@@ -248,6 +248,29 @@ func TestGuardRightAfterAMigration(t *testing.T) {
 	}, "--feed", "events", "--feed", "t*.log")
 }
 
+// A feed that is refused from its start stands for one that has not got to its table yet.
+func TestGuardCoversPartitionsBeforeTheirTableIsInspected(t *testing.T) {
+	t.Parallel()
+	for _, route := range []string{"plain", "follower"} {
+		for _, name := range []string{"events", "public.event*"} {
+			t.Run(route+" "+name, func(t *testing.T) {
+				t.Parallel()
+				db := pgtest.Database(t)
+				db.Exec(t, `CREATE TABLE events (id bigserial PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF events DEFAULT;
+					ALTER SEQUENCE events_id_seq CACHE 5; CREATE TABLE other AS SELECT 7 AS id`)
+				w := guardedOn(t, db, route, "", "--feed", name).poller()
+				w.want("ERROR:40001 I", query("SELECT id FROM part WHERE id > 0"))
+				w.said("CACHE 5")
+				w.want("R 7 [SELECT 1] I", query("SELECT id FROM other WHERE id > 0"))
+				db.Exec(t, `ALTER SEQUENCE events_id_seq CACHE 1; INSERT INTO events DEFAULT VALUES`)
+				pgtest.Exec(t, db.Connect(t), `BEGIN; INSERT INTO events DEFAULT VALUES`)
+				db.Exec(t, `INSERT INTO events DEFAULT VALUES`)
+				w.want("R 1 [SELECT 1] I", query("SELECT id FROM part WHERE id > 0"))
+			})
+		}
+	}
+}
+
 func TestGuardFailsAPollWithoutAFrontier(t *testing.T) {
 	onEachRoute(t, eventsTable, func(t *testing.T, g guarded) {
 		g.insert(1)

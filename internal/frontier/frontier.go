@@ -120,6 +120,8 @@ type Question struct {
 	OID      uint32 `json:"oid"`
 	// Table is its qualified name, as SQL writes it.
 	Table string `json:"table"`
+	// Child says that it is a partition of some table, or inherits from one.
+	Child bool `json:"child,omitempty"`
 }
 
 // Table is a feed's table, or one of its partitions.

@@ -79,8 +79,19 @@ func (f *Feed) readingOf(v *view) frontier.Reading {
 	return r
 }
 
+// uninspected reports whether the feed's table may exist, with partitions whose names are not known.
+func (f *Feed) uninspected() bool {
+	return f.Target().Table == nil && !f.view.Load().lacksTable()
+}
+
+func (v *view) lacksTable() bool { return v.State == api.StateWaiting && v.Condition != feed.Starting }
+
 // Expected returns the patterns, and the names of the tables that have not been found yet.
+// While a feed may have unknown partitions, that is any name.
 func (r *Reader) Expected() (names []string) {
+	if r.unlisted() != "" || slices.ContainsFunc(r.Feeds(), (*Feed).uninspected) {
+		return []string{"*"}
+	}
 	for _, cfg := range *r.list.configured.Load() {
 		if cfg.IsPattern() {
 			names = append(names, cfg.Table)
@@ -115,7 +126,7 @@ func (r *Reader) Ask(ctx context.Context, q frontier.Question) (frontier.Answer,
 		v, failure := f.await(ctx, ticket, anyRead)
 		if failure != nil {
 			// One that looked just now and found no table does not have this one.
-			if v = f.view.Load(); v.Ticket < ticket || v.State != api.StateWaiting || v.Condition == feed.Starting {
+			if v = f.view.Load(); v.Ticket < ticket || !v.lacksTable() {
 				err = f.withoutAdvice(failure)
 			}
 			continue
@@ -145,13 +156,14 @@ func indexOf(table *store.Table, oid uint32) int {
 	return slices.IndexFunc(table.Relations, func(r store.Relation) bool { return r.OID == oid })
 }
 
-// mayHave returns the feed that is known to have the table, or else those with its name.
+// mayHave returns the feed that is known to have the table, or else those with its name or with unknown partitions.
 func (r *Reader) mayHave(ctx context.Context, q frontier.Question) (feeds []*Feed, err error) {
 	all := r.Feeds()
 	if i := slices.IndexFunc(all, func(f *Feed) bool { return indexOf(f.Target().Table, q.OID) >= 0 }); i >= 0 {
 		return all[i : i+1], nil
 	}
-	if slices.ContainsFunc(*r.list.configured.Load(), func(cfg config.Feed) bool { return cfg.IsPattern() && covers(cfg.Table, q.Table) }) {
+	if q.Child && r.unlisted() != "" ||
+		slices.ContainsFunc(*r.list.configured.Load(), func(cfg config.Feed) bool { return cfg.IsPattern() && covers(cfg.Table, q.Table) }) {
 		if err := r.relist(ctx); err != nil {
 			return nil, err
 		}
@@ -160,7 +172,7 @@ func (r *Reader) mayHave(ctx context.Context, q frontier.Question) (feeds []*Fee
 	name = sqlname.Unquote(name)
 	for _, f := range r.Feeds() {
 		table := f.Target().Table
-		if table == nil && covers(f.config.Table, q.Table) || table != nil && (table.Name == q.Table ||
+		if table == nil && (q.Child || covers(f.config.Table, q.Table)) || table != nil && (table.Name == q.Table ||
 			slices.ContainsFunc(table.Relations[1:], func(r store.Relation) bool { return r.Name == name }) ||
 			!sqlname.IsQualified(f.config.Table) && covers(f.config.Table, q.Table)) {
 			feeds = append(feeds, f)

@@ -84,7 +84,7 @@ func (r *Reader) setMatched(configured *[]config.Feed, matched matches) {
 			r.opts.Logger.Warn("the pattern matches no table; one that is made later is picked up, so if it should match now, check the database and its spelling: capitals need double quotes", "pattern", pattern)
 		}
 	}
-	r.list.matched = matched
+	r.list.matched, r.targetsChanged = matched, true
 	r.rebuild()
 }
 
@@ -122,21 +122,28 @@ func (r *Reader) relist(ctx context.Context) error {
 	}
 }
 
-// Ready returns nil unless a pattern's tables are unknown, or too many. Each feed has its own Ready.
-func (r *Reader) Ready() error {
+// unlisted returns a pattern whose tables have never been listed, or "".
+func (r *Reader) unlisted() string {
 	r.list.mu.Lock()
 	defer r.list.mu.Unlock()
 	for _, cfg := range *r.list.configured.Load() {
-		if !cfg.IsPattern() {
-			continue
-		}
-		if _, err := r.Backend(); err != nil {
-			return err
-		}
-		if _, listed := r.list.matched[cfg.Table]; !listed {
-			return errors.New("the tables that match " + cfg.Table + " have not been listed yet")
+		if _, listed := r.list.matched[cfg.Table]; cfg.IsPattern() && !listed {
+			return cfg.Table
 		}
 	}
+	return ""
+}
+
+// Ready returns nil unless a pattern's tables are unknown, or too many. Each feed has its own Ready.
+func (r *Reader) Ready() error {
+	if _, err := r.Backend(); err != nil && slices.ContainsFunc(*r.list.configured.Load(), config.Feed.IsPattern) {
+		return err
+	}
+	if pattern := r.unlisted(); pattern != "" {
+		return errors.New("the tables that match " + pattern + " have not been listed yet")
+	}
+	r.list.mu.Lock()
+	defer r.list.mu.Unlock()
 	if r.list.overLimit > 0 {
 		return api.Errorf(api.CodeUnavailable, "%d feeds are not served, since a sidecar serves at most %d; divide them among sidecars", r.list.overLimit, MaxFeeds)
 	}

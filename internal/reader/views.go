@@ -62,6 +62,7 @@ func (f *Feed) publish() {
 		f.metrics.setOpen(latest.Tail)
 	}
 	if latest.Condition != old.Condition {
+		f.reader.targetsChanged = f.reader.targetsChanged || next.target.Table == nil // for Expected
 		f.logCondition(latest.Condition)
 		f.metrics.setState(latest.State)
 	}

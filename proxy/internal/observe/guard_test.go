@@ -51,7 +51,7 @@ func guarded(tb testing.TB, on bool) (*Observer, *string) {
 	o.FromClient(nil, encode(&pgproto3.Query{String: pollText}))
 	resume(o)
 	closed := &pgproto3.CloseComplete{}
-	facts := [][]byte{[]byte("read committed"), []byte("app"), make([]byte, 8), binary.BigEndian.AppendUint32(nil, eventsOID), []byte("public.events")}
+	facts := [][]byte{[]byte("read committed"), []byte("app"), make([]byte, 8), binary.BigEndian.AppendUint32(nil, eventsOID), []byte("public.events"), {0}}
 	if shown := o.FromServer(nil, encode(closed, parsed, bound, &pgproto3.DataRow{Values: facts}, tag("SELECT 1"), closed, closed, ready('I'))); len(shown) > 0 {
 		tb.Fatalf("the client saw %q", shown)
 	}

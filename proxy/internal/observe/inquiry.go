@@ -16,7 +16,8 @@ import (
 
 var inquiryText = []byte(`/* gapless.guard */ SELECT pg_catalog.current_setting('transaction_isolation'),
 pg_catalog.convert_to(pg_catalog.current_database()::pg_catalog.text, 'UTF8'), pg_catalog.pg_postmaster_start_time(), t,
-pg_catalog.convert_to((pg_catalog.pg_identify_object('pg_catalog.pg_class'::pg_catalog.regclass, t, 0)).identity, 'UTF8')
+pg_catalog.convert_to((pg_catalog.pg_identify_object('pg_catalog.pg_class'::pg_catalog.regclass, t, 0)).identity, 'UTF8'),
+EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid OPERATOR(pg_catalog.=) t::pg_catalog.oid)
 FROM pg_catalog.to_regclass($1) t`)
 
 const (
@@ -95,7 +96,7 @@ func (o *Observer) ownReply(typ byte, msg pgwire.Message) (shown bool) {
 }
 
 func (o *Observer) learn(c *candidate, row [][]byte) {
-	if len(row) != 5 || len(row[2]) != 8 {
+	if len(row) != 6 || len(row[2]) != 8 {
 		return
 	}
 	g := &o.gate
@@ -104,7 +105,7 @@ func (o *Observer) learn(c *candidate, row [][]byte) {
 	}
 	g.server = frontier.Server{Database: string(row[1]), Started: int64(binary.BigEndian.Uint64(row[2])) + postgresEpoch}
 	r := &resolution{
-		Question: frontier.Question{Database: g.server.Database, Table: string(row[4])},
+		Question: frontier.Question{Database: g.server.Database, Table: string(row[4]), Child: string(row[5]) == "\x01"},
 		at:       frontier.Now(), era: o.prepared.era, catalog: o.shared.Guard.Catalog().Version,
 	}
 	if len(row[3]) == 4 {
