@@ -35,6 +35,15 @@ func (f *follower) expectOrReload(want string) (reloaded bool) {
 // look makes the sidecar read the table's tail.
 func (s *site) look() { s.t.Helper(); s.follow(api.CursorNow) }
 
+// outlastSigns returns once the deletion of so many rows can put no later id in doubt.
+// PostgreSQL counts them late, and a rise in the count is a sign for two reads.
+func (s *site) outlastSigns(deleted int) {
+	s.t.Helper()
+	s.awaitCounted(deleted)
+	s.look()
+	s.look()
+}
+
 // watchedOrNot runs a test twice; between restarts the sidecar in one of them.
 func watchedOrNot(t *testing.T, test func(t *testing.T, between func(*site))) {
 	t.Parallel()
@@ -261,6 +270,7 @@ func TestNoReloadWithoutDoubt(t *testing.T) {
 		s.insert(1)
 		f, conn := s.follow(api.CursorNow), s.proxied("writer")
 		s.exec(`DELETE FROM events`)
+		s.outlastSigns(1)
 		f.expect("")
 		s.hold(conn)
 		pgtest.Exec(t, conn, "ROLLBACK")
