@@ -182,7 +182,7 @@ func (h *hold) send(ctx context.Context, route string) error {
 			at.timeout = min(at.timeout, patience)
 		}
 		asked := time.Now()
-		data, err := post(ctx, at, "consumers/"+segment(h.name)+"/"+route, ask, 0)
+		data, err := post(ctx, at, "consumers/"+api.PathSegment(h.name)+"/"+route, ask, 0)
 		var answer api.Advanced
 		switch {
 		case hasCode(err, api.CodeDeposed):
@@ -197,7 +197,7 @@ func (h *hold) send(ctx context.Context, route string) error {
 }
 
 func (e endpoint) hold(ctx context.Context, name, holder string) (held api.Hold, err error) {
-	data, err := post(ctx, e, "consumers/"+segment(name)+"/hold", api.HoldRequest{Holder: holder}, 0)
+	data, err := post(ctx, e, "consumers/"+api.PathSegment(name)+"/hold", api.HoldRequest{Holder: holder}, 0)
 	if err == nil && (json.Unmarshal(data, &held) != nil || held.HoldMS <= 0) {
 		err = e.blame(errNotGapless)
 	}

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
@@ -63,7 +62,7 @@ func (e endpoint) wait(ctx context.Context, ask api.WaitRequest) ([]string, erro
 }
 
 func (e endpoint) leave(ctx context.Context, name, instance string) error {
-	body, err := e.open(ctx, http.MethodDelete, "subscribers/"+segment(name)+"?instance="+instance, nil, 0)
+	body, err := e.open(ctx, http.MethodDelete, "subscribers/"+api.PathSegment(name)+"?instance="+instance, nil, 0)
 	if err != nil {
 		return err
 	}
@@ -88,7 +87,7 @@ func post[T api.EventsRequest | api.WaitRequest | api.HoldRequest | api.AdvanceR
 // open sends a request that the sidecar may take wait to answer.
 func (e endpoint) open(ctx context.Context, method, route string, payload []byte, wait time.Duration) (*watchedBody, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	request, err := http.NewRequestWithContext(ctx, method, e.base+"/v1/feeds/"+segment(e.feed)+"/"+route, bytes.NewReader(payload))
+	request, err := http.NewRequestWithContext(ctx, method, e.base+"/v1/feeds/"+api.PathSegment(e.feed)+"/"+route, bytes.NewReader(payload))
 	if err != nil {
 		cancel(nil)
 		return nil, err
@@ -126,14 +125,6 @@ func (e endpoint) blame(err error) error {
 		return nil
 	}
 	return fmt.Errorf("sidecar %s: %w", e.base, err)
-}
-
-// segment escapes a name for a path. Dots too, or ".." would climb out of it.
-func segment(name string) string {
-	if strings.Trim(name, ".") == "" {
-		return strings.Repeat("%2E", len(name))
-	}
-	return url.PathEscape(name)
 }
 
 var (

@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -35,8 +33,7 @@ func (s sidecarKeeper) list(ctx context.Context, feed string) (all []listedConsu
 }
 
 func (s sidecarKeeper) carryOut(ctx context.Context, order consumerOrder, on listedConsumer) error {
-	segment := func(name string) string { return strings.ReplaceAll(url.PathEscape(name), ".", "%2E") }
-	method, path := http.MethodPost, "/v1/feeds/"+segment(on.Feed)+"/consumers/"+segment(on.Name)
+	method, path := http.MethodPost, "/v1/feeds/"+api.PathSegment(on.Feed)+"/consumers/"+api.PathSegment(on.Name)
 	var body []byte
 	switch order.verb {
 	case verbReset:

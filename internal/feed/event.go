@@ -2,6 +2,7 @@ package feed
 
 import (
 	"bytes"
+	"strconv"
 
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/filter"
@@ -30,6 +31,19 @@ const EventOverhead = 88
 
 // Size is the memory that the event takes.
 func (e Event) Size() int { return EventOverhead + len(e.Row) + len(e.Key) }
+
+// AppendOpening adds the JSON that comes before the row, wherever an event is sent.
+func (e Event) AppendOpening(to []byte) []byte {
+	return append(strconv.AppendInt(append(to, `{"id":`...), e.ID, 10), `,"row":`...)
+}
+
+// AppendFault adds the member that comes after a row that is null.
+func (e Event) AppendFault(to []byte) []byte {
+	if e.Fault == NoFault {
+		return to
+	}
+	return strconv.AppendQuote(append(to, `,"error":`...), e.Fault.String())
+}
 
 // SizeOf is the memory that the events take.
 func SizeOf(events []Event) (size int) {

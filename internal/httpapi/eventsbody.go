@@ -53,13 +53,11 @@ func appendOpening(to []byte, n int, e *feed.Event) []byte {
 	if n > 0 {
 		to = append(to, ',')
 	}
-	return append(strconv.AppendInt(append(to, `{"id":`...), e.ID, 10), `,"row":`...)
+	return e.AppendOpening(to)
 }
 
 func (b *eventsBody) appendClosing(to []byte, n int, e *feed.Event) []byte {
-	if e.Fault != feed.NoFault {
-		to = append(append(to, `,"error":`...), mustJSON(e.Fault.String())...)
-	}
+	to = e.AppendFault(to)
 	if b.packed != nil {
 		to = b.packed[n].AppendJSON(append(to, `,"ids":`...))
 	}

@@ -38,7 +38,7 @@ func newFeedSet(cfg config.Config, hub *confirm.Hub, log *slog.Logger, registry 
 	s.reader = reader.New(context.Background(), reader.Options{
 		Server: cfg.OwnServer(), Connections: cfg.DBConnections - 1, Pooled: s.pooled, Poll: cfg.Poll, Epochs: hub,
 		Logger: log, Metrics: reader.NewMetrics(registry), Listed: s.listed, Changed: s.rewatch,
-	})
+	}, cfg.Feeds...) // a reader that starts with none would tell the guard that there are none
 	hub.SetWake(s.reader.Wrote)
 	return s
 }

@@ -29,7 +29,7 @@ func (s *feedSet) Ask(ctx context.Context, question frontier.Question) (frontier
 
 // Latest implements guard.Source.
 func (s *feedSet) Latest(feed string) (frontier.Reading, bool) {
-	if f := (*s.byName.Load())[feed]; f != nil {
+	if f := s.named(feed); f != nil {
 		return f.Reading()
 	}
 	return frontier.Reading{}, false

@@ -94,7 +94,6 @@ func Run(ctx context.Context, opts Options) error {
 	defer ports.close()
 	defer stop()
 	if s.follower == nil {
-		s.feeds.reader.Set(opts.Config.Feeds) // a reader that starts with none would tell the guard that there are none
 		stopReader := s.feeds.reader.Start(background)
 		defer stopReader()
 		defer s.sinks.Stop()

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/cursor"
@@ -89,12 +88,7 @@ func (e *BusyError) Error() string { return e.Reason }
 
 // AppendEvent adds an event as the HTTP API writes it.
 func AppendEvent(out []byte, e *feed.Event) []byte {
-	out = strconv.AppendInt(append(out, `{"id":`...), e.ID, 10)
-	out = append(append(out, `,"row":`...), e.Row...)
-	if e.Fault != feed.NoFault {
-		out = strconv.AppendQuote(append(out, `,"error":`...), e.Fault.String())
-	}
-	return append(out, '}')
+	return append(e.AppendFault(append(e.AppendOpening(out), e.Row...)), '}')
 }
 
 // stateVersion is that of what sinks store in their destinations.
