@@ -19,13 +19,25 @@ const (
 	bulkMemoryMiB = 100
 )
 
-// catchUp compares like with like: neither COPY's reader nor the stream's decodes a row.
 func catchUp(ctx context.Context, l *lab) ([]row, error) {
-	rows := l.scaled(catchUpRows)
-	db, err := l.filled(ctx, rows)
+	db, err := l.filled(ctx, l.scaled(catchUpRows))
 	if err != nil {
 		return nil, err
 	}
+	return l.catchUpOn(ctx, db, "")
+}
+
+func farCatchUp(ctx context.Context, l *lab) ([]row, error) {
+	db, err := l.filled(ctx, l.scaled(catchUpRows))
+	if err != nil {
+		return nil, err
+	}
+	return l.catchUpOn(ctx, db.far(), " at 2 ms")
+}
+
+// catchUpOn compares like with like: neither COPY's reader nor the stream's decodes a row.
+func (l *lab) catchUpOn(ctx context.Context, db *database, where string) ([]row, error) {
+	rows := l.scaled(catchUpRows)
 	streamed := gapless.through(db, readAll(db, rows, stream))
 	decoded := gapless.through(db, readAll(db, rows, goClient(""))).asExtra()
 	decoded.name = "Gapless, decoded by the Go client"
@@ -33,7 +45,7 @@ func catchUp(ctx context.Context, l *lab) ([]row, error) {
 	rival.name = "`COPY (SELECT to_jsonb(…))`"
 	r, err := l.compete(ctx, streamed, rival, decoded)
 	return append(
-		r.versus(fmt.Sprintf("Catch-up over %s rows", grouped(rows)), rowRate, streamed.name, rival.name, atLeast(0.8), decoded.name),
+		r.versus(fmt.Sprintf("Catch-up over %s rows%s", grouped(rows), where), rowRate, streamed.name, rival.name, atLeast(0.9), decoded.name),
 		row{title: "The sidecar's peak memory meanwhile", subject: r.of(streamed.name, peakMemory), target: atMost(bulkMemoryMiB)}), err
 }
 

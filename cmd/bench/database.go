@@ -24,13 +24,15 @@ const (
 type database struct {
 	lab  *lab
 	name string
+	// addr is where relays, peers and writers find the server.
+	addr string
 	conn *pgx.Conn
 	// feeds are its event tables: feedName, and then any tenants'.
 	feeds []string
 }
 
 func (l *lab) newDatabase(ctx context.Context) (*database, error) {
-	db := &database{lab: l, name: l.unique("bench"), feeds: []string{feedName}}
+	db := &database{lab: l, name: l.unique("bench"), addr: l.server.Addr(), feeds: []string{feedName}}
 	err := l.admin(ctx, "CREATE DATABASE "+db.name)
 	if err != nil {
 		return nil, err
@@ -84,7 +86,7 @@ func (l *lab) admin(ctx context.Context, sql string) error {
 	return err
 }
 
-func (db *database) dsn() string { return db.dsnAt(db.lab.server.Addr()) }
+func (db *database) dsn() string { return db.dsnAt(db.addr) }
 
 func (db *database) dsnAt(addr string) string { return db.lab.server.DSNAt(addr, db.name) }
 

@@ -24,7 +24,9 @@ type lab struct {
 	options
 
 	server *pgtest.Server
-	dir    *scratch.Dir
+	// link leads to the server from a distance.
+	link *rig.Delay
+	dir  *scratch.Dir
 	// measure names the one that is running.
 	measure string
 	// fixtures are the read-only databases made so far, by name.
@@ -44,7 +46,10 @@ func openLab(ctx context.Context, opts options) (*lab, error) {
 	if l.dir, err = scratch.New("gapless-bench-"); err != nil {
 		return nil, err
 	}
-	l.server, err = startServer(opts.fsync, 1100)
+	if l.server, err = startServer(opts.fsync, 1100); err != nil {
+		return nil, err
+	}
+	l.link, err = rig.OpenDelay(l.server.Addr(), roundTrip)
 	return l, err
 }
 
@@ -99,6 +104,7 @@ func shareFileLimit() error {
 
 func (l *lab) close() {
 	_ = rig.Close()
+	l.link.Close()
 	_ = l.server.Close()
 	_ = l.dir.Remove()
 }

@@ -16,12 +16,17 @@ type design struct {
 	read  reader
 	// setup installs Gapless's triggers.
 	setup bool
+	// far puts the link between PostgreSQL and everything else.
+	far bool
+	// apart gives the subscriber a relay of its own.
+	apart bool
 	// lossy makes lost events a figure instead of a failure.
 	lossy bool
 }
 
 var (
 	sidecarFeed   = design{name: "Gapless", route: gapless, read: goClient("")}
+	sidecarSetUp  = design{name: "Gapless after `setup`", route: gapless, read: goClient(""), setup: true}
 	sidecarStream = design{name: "Gapless, read from `/stream`", route: gapless, read: stream}
 )
 
@@ -48,13 +53,23 @@ func (d design) with(ctx context.Context, l *lab, job func(*pipeline) error) (er
 			return err
 		}
 	}
+	if d.far {
+		p.db = p.db.far()
+	}
 	if p.via, err = d.route.start(ctx, p.db); err != nil {
 		return err
 	}
 	defer p.via.stop()
+	source := p.via
+	if d.apart {
+		if source, err = d.route.start(ctx, p.db); err != nil {
+			return err
+		}
+		defer source.stop()
+	}
 	ctx, unsubscribe := context.WithCancel(ctx)
 	defer unsubscribe()
-	if p.tally, err = d.read.subscribe(ctx, p.db, p.via); err != nil {
+	if p.tally, err = d.read.subscribe(ctx, p.db, source); err != nil {
 		return err
 	}
 	if p.writer, err = pgx.Connect(ctx, p.via.dsn); err != nil {

@@ -21,6 +21,14 @@ type tally struct {
 	// failure is why the subscriber has stopped.
 	failure error
 	changed chan struct{}
+	// arrivals is nil until keepArrivals.
+	arrivals []arrival
+}
+
+// arrival is some events that came together.
+type arrival struct {
+	ids idset.Set
+	at  time.Time
 }
 
 func newTally() *tally { return &tally{changed: make(chan struct{}, 1)} }
@@ -31,7 +39,29 @@ func (t *tally) add(ids idset.Set, count int) {
 		return
 	}
 	now := time.Now()
-	t.update(func() { t.ids, t.count, t.latest = t.ids.Union(ids), t.count+int64(count), now })
+	t.update(func() {
+		t.ids, t.count, t.latest = t.ids.Union(ids), t.count+int64(count), now
+		if t.arrivals != nil {
+			t.arrivals = append(t.arrivals, arrival{ids, now})
+		}
+	})
+}
+
+func (t *tally) keepArrivals() { t.update(func() { t.arrivals = []arrival{} }) }
+
+// arrivalTimes returns when each event since keepArrivals came.
+func (t *tally) arrivalTimes() map[int64]time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	times := map[int64]time.Time{}
+	for _, a := range t.arrivals {
+		for _, r := range a.ids.Ranges() {
+			for id := r.Lo; id <= r.Hi; id++ {
+				times[id] = a.at
+			}
+		}
+	}
+	return times
 }
 
 func (t *tally) addIDs(ids []int64) { t.add(idset.Of(ids...), len(ids)) }

@@ -55,14 +55,13 @@ func insertThroughput(ctx context.Context, l *lab) ([]row, error) {
 		return sample{transactionRate: tps, lostEvents: float64(table.Minus(received).Count())}, err
 	}
 	rival := design{name: "PgBouncer and `pgoutput`", route: pgBouncer, read: pgoutput}
-	triggers := design{name: "Gapless after `setup`", route: gapless, read: sidecarFeed.read, setup: true}
 	polling := design{name: "PgBouncer and a poller", route: pgBouncer, read: poller, lossy: true}
 	extras, names := l.extras(job, sidecarStream,
 		design{name: "HAProxy and `pgoutput`", route: haProxy, read: pgoutput},
 		design{name: "direct and `pgoutput`", route: direct, read: pgoutput},
 		design{name: "PgBouncer and `NOTIFY`", route: pgBouncer, read: listenNotify},
 		polling)
-	r, err := l.compete(ctx, append(extras, sidecarFeed.running(l, job), rival.running(l, job), triggers.running(l, job))...)
+	r, err := l.compete(ctx, append(extras, sidecarFeed.running(l, job), rival.running(l, job), sidecarSetUp.running(l, job))...)
 
 	rows := r.versus("`BEGIN; INSERT … RETURNING id; COMMIT`, 16 clients, a live subscriber",
 		transactionRate, sidecarFeed.name, rival.name, atLeast(1), names...)
@@ -70,7 +69,7 @@ func insertThroughput(ctx context.Context, l *lab) ([]row, error) {
 	without.name = "without them"
 	return append(rows,
 		row{title: "Events lost in such a trial", subject: r.of(sidecarFeed.name, lostEvents), against: r.of(polling.name, lostEvents)},
-		row{"The same load with `setup`'s triggers", r.of(triggers.name, transactionRate), without, atLeast(0.9)}), err
+		row{"The same load with `setup`'s triggers", r.of(sidecarSetUp.name, transactionRate), without, atLeast(0.9)}), err
 }
 
 const copyRowBytes = 1000
