@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -26,6 +27,7 @@ type database struct {
 	name string
 	// addr is where relays, peers and writers find the server.
 	addr string
+	tls  tlsLegs
 	conn *pgx.Conn
 	// feeds are its event tables: feedName, and then any tenants'.
 	feeds []string
@@ -86,9 +88,14 @@ func (l *lab) admin(ctx context.Context, sql string) error {
 	return err
 }
 
-func (db *database) dsn() string { return db.dsnAt(db.addr) }
+func (db *database) dsn() string { return db.dsnWith(db.addr, db.tls.server) }
 
-func (db *database) dsnAt(addr string) string { return db.lab.server.DSNAt(addr, db.name) }
+// dsnAt leads through the relay at addr.
+func (db *database) dsnAt(addr string) string { return db.dsnWith(addr, db.tls.client) }
+
+func (db *database) dsnWith(addr string, encrypted bool) string {
+	return strings.TrimSuffix(db.lab.server.DSNAt(addr, db.name), sslMode(false)) + sslMode(encrypted)
+}
 
 func (db *database) exec(ctx context.Context, statements ...string) error {
 	for _, sql := range statements {

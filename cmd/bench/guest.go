@@ -33,7 +33,7 @@ const (
 func asGuest(run func(context.Context, *lab) ([]row, error)) func(context.Context, *lab) ([]row, error) {
 	return func(ctx context.Context, shared *lab) (rows []row, err error) {
 		l := &lab{options: shared.options, dir: shared.dir, measure: shared.measure, fixtures: map[string]*database{}}
-		if l.server, err = startServer(l.fsync, 100); err != nil {
+		if l.server, err = startServer(l.fsync, 100, nil); err != nil {
 			return nil, err
 		}
 		defer l.server.Close()

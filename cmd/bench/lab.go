@@ -24,9 +24,12 @@ type lab struct {
 	options
 
 	server *pgtest.Server
-	// link leads to the server from a distance.
-	link *rig.Delay
-	dir  *scratch.Dir
+	// link leads to the server from a distance, during a measure that is atDistance.
+	link        *rig.Delay
+	dir         *scratch.Dir
+	certificate *pgtest.Certificate
+	// clientEnv holds pgbench and psql to one cipher.
+	clientEnv []string
 	// measure names the one that is running.
 	measure string
 	// fixtures are the read-only databases made so far, by name.
@@ -39,22 +42,22 @@ func openLab(ctx context.Context, opts options) (*lab, error) {
 		return nil, fmt.Errorf("the benchmark reads /proc, so it needs Linux, not %s", runtime.GOOS)
 	}
 	l := &lab{options: opts, fixtures: map[string]*database{}}
-	err := errors.Join(l.findBinary(ctx), shareFileLimit())
+	err := errors.Join(l.findBinary(ctx), l.anchorPgBouncer(), shareFileLimit())
 	if err != nil {
 		return nil, err
 	}
 	if l.dir, err = scratch.New("gapless-bench-"); err != nil {
 		return nil, err
 	}
-	if l.server, err = startServer(opts.fsync, 1100); err != nil {
+	if err := l.prepareTLS(); err != nil {
 		return nil, err
 	}
-	l.link, err = rig.OpenDelay(l.server.Addr(), roundTrip)
+	l.server, err = startServer(opts.fsync, 1100, l.certificate)
 	return l, err
 }
 
-func startServer(fsync bool, connections int) (*pgtest.Server, error) {
-	return pgtest.Start(pgtest.Options{Fsync: fsync, Settings: map[string]string{
+func startServer(fsync bool, connections int, certificate *pgtest.Certificate) (*pgtest.Server, error) {
+	return pgtest.Start(pgtest.Options{Fsync: fsync, TLS: certificate, Settings: map[string]string{
 		"max_connections": strconv.Itoa(connections),
 		"shared_buffers":  "1GB",
 		// Neither a checkpoint nor a vacuum may fall into some trials and not others.
@@ -92,6 +95,14 @@ func (l *lab) findBinary(ctx context.Context) (err error) {
 	return err
 }
 
+// anchorPgBouncer makes a relative path absolute, since programs run in a scratch folder.
+func (l *lab) anchorPgBouncer() (err error) {
+	if filepath.Base(l.pgBouncer) != l.pgBouncer {
+		l.pgBouncer, err = filepath.Abs(l.pgBouncer)
+	}
+	return err
+}
+
 // shareFileLimit lets the peers open a thousand connections. Go raises its own
 // limit, but hands children the old one unless the program has set it.
 func shareFileLimit() error {
@@ -104,7 +115,6 @@ func shareFileLimit() error {
 
 func (l *lab) close() {
 	_ = rig.Close()
-	l.link.Close()
 	_ = l.server.Close()
 	_ = l.dir.Remove()
 }
@@ -148,13 +158,17 @@ func (l *lab) conditions() string {
 		"%d s a timed trial; fsync=%t.\n"+
 		"%d cores (%s), %.0f GiB, Linux %s, all on loopback.\nPostgreSQL %s, PgBouncer %s, HAProxy %s, %s.",
 		l.rounds, l.seconds, l.fsync, runtime.NumCPU(), processor, memory/(1<<20), version("uname", "-r"),
-		version(l.server.Program("postgres"), "-V"), version("pgbouncer", "-V"), version("haproxy", "-v"),
+		version(l.server.Program("postgres"), "-V"), version(l.pgBouncer, "-V"), version("haproxy", "-v"),
 		runtime.Version())
 }
 
 // output runs a program to its end and returns all that it printed.
 func output(ctx context.Context, program string, args ...string) (string, error) {
-	process, err := rig.Command{Binary: program, Args: args}.Start()
+	return outputOf(ctx, rig.Command{Binary: program, Args: args})
+}
+
+func outputOf(ctx context.Context, command rig.Command) (string, error) {
+	process, err := command.Start()
 	if err != nil {
 		return "", err
 	}
@@ -162,7 +176,7 @@ func output(ctx context.Context, program string, args ...string) (string, error)
 	err = process.Wait()
 	text := process.Stdout() + process.Stderr()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", filepath.Base(program), err, strings.TrimSpace(text))
+		return "", fmt.Errorf("%s: %w\n%s", filepath.Base(command.Binary), err, strings.TrimSpace(text))
 	}
 	return text, nil
 }

@@ -24,6 +24,8 @@ type options struct {
 	fsync   bool
 	binary  string
 	perf    string
+	// pgBouncer is a path, or a name to look for.
+	pgBouncer string
 }
 
 // measure yields some rows of the table.
@@ -33,19 +35,25 @@ type measure struct {
 }
 
 var measures = []measure{
-	{"select-1", selectOnly(1)},
-	{"select-16", selectOnly(16)},
-	{"select-64", selectOnly(64)},
+	{"select-1", selectOnly(1, plaintext)},
+	{"select-16", selectOnly(16, plaintext)},
+	{"select-64", selectOnly(64, plaintext)},
+	{"select-tls-server-1", selectOnly(1, tlsToServer)},
+	{"select-tls-server-16", selectOnly(16, tlsToServer)},
+	{"select-tls-server-64", selectOnly(64, tlsToServer)},
+	{"select-tls-both-1", selectOnly(1, tlsOnBoth)},
+	{"select-tls-both-16", selectOnly(16, tlsOnBoth)},
+	{"select-tls-both-64", selectOnly(64, tlsOnBoth)},
 	{"insert", insertThroughput},
 	{"copy-in", copyThroughput("in", copyIn)},
 	{"copy-out", copyThroughput("out", copyOut)},
 	{"latency", deliveryLatency},
-	{"far-latency", farLatency},
-	{"far-wait", farWait},
+	{"far-latency", atDistance(farLatency)},
+	{"far-wait", atDistance(farWait)},
 	{"load-latency", loadLatency},
 	{"held", heldLatency},
 	{"catchup", catchUp},
-	{"far-catchup", farCatchUp},
+	{"far-catchup", atDistance(farCatchUp)},
 	{"snapshot", snapshotMemory},
 	{"fanout", fanOut},
 	{"wait", waitLatency},
@@ -106,6 +114,7 @@ func parseFlags() (opts options, chosen []measure, err error) {
 	flag.BoolVar(&opts.peers, "peers", true, "also run the peers that no target names")
 	flag.BoolVar(&opts.fsync, "fsync", true, "make commits wait for the disk")
 	flag.StringVar(&opts.binary, "gapless", "", "measure this `binary` instead of building the checkout")
+	flag.StringVar(&opts.pgBouncer, "pgbouncer", "pgbouncer", "compare with this `program`; .ci/pgbouncer fetches Debian's newest")
 	flag.StringVar(&opts.perf, "perf", "", "attach perf record to each sidecar, and keep the profiles in this `folder`")
 	flag.Parse()
 

@@ -24,7 +24,7 @@ type pgbenchRun struct {
 // count a pooler's late connecting and every session's cold caches, and its own
 // time limit would count connecting.
 func (l *lab) pgbench(ctx context.Context, dsn string, clients int, workload string) (pgbenchRun, error) {
-	process, err := rig.Command{Binary: l.server.Program("pgbench"), Args: []string{
+	process, err := rig.Command{Binary: l.server.Program("pgbench"), Env: l.clientEnv, Args: []string{
 		"--no-vacuum", "--protocol=prepared", "--progress=1", "--time=86400", workload,
 		fmt.Sprint("--client=", clients), fmt.Sprint("--jobs=", min(clients, runtime.NumCPU())), dsn,
 	}}.Start()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"strconv"
 
@@ -92,7 +93,11 @@ func startPgBouncer(ctx context.Context, db *database) (*relay, error) {
 	if os.Geteuid() == 0 {
 		args = []string{"--user=nobody"} // it will not run as root
 	}
-	return startPeer(ctx, db, pgBouncerConfig, "pgbouncer", args...)
+	config := pgBouncerConfig + "server_tls_sslmode = " + sslMode(db.tls.server) + "\n"
+	if c := db.lab.certificate; db.tls.client {
+		config += "client_tls_sslmode = require\nclient_tls_cert_file = " + c.CertFile + "\nclient_tls_key_file = " + c.KeyFile + "\n"
+	}
+	return startPeer(ctx, db, config, db.lab.pgBouncer, args...)
 }
 
 func startHAProxy(ctx context.Context, db *database) (*relay, error) {
@@ -104,7 +109,11 @@ func startPeer(ctx context.Context, db *database, config, program string, args .
 	if err != nil {
 		return nil, err
 	}
-	file, err := db.lab.writeFile(fmt.Sprintf(config, port, db.lab.server.Port(), db.name))
+	server, err := netip.ParseAddrPort(db.addr)
+	if err != nil {
+		return nil, err
+	}
+	file, err := db.lab.writeFile(fmt.Sprintf(config, port, server.Port(), db.name))
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,9 @@ const feedPath = "/v1/feeds/" + feedName
 
 // startSidecar returns once the sidecar's feed is live, so the proxy is observing.
 func startSidecar(ctx context.Context, db *database, args ...string) (*relay, error) {
+	if db.tls.client {
+		args = append(args, "--tls-cert", db.lab.certificate.CertFile, "--tls-key", db.lab.certificate.KeyFile)
+	}
 	return serve(ctx, db, append([]string{"--upstream", db.dsn(), "--feed", feedName}, args...)...)
 }
 

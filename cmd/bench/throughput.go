@@ -11,22 +11,32 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// relayThroughput holds Gapless to PgBouncer's rate at a job, with the other
-// routes beside them.
-func (l *lab) relayThroughput(ctx context.Context, title string, m metric, job func(context.Context, *relay) (sample, error)) ([]row, error) {
+// relayThroughput holds Gapless to PgBouncer's rate at a job. Without TLS, the other
+// routes are beside them.
+func (l *lab) relayThroughput(ctx context.Context, title string, m metric, legs tlsLegs, job func(context.Context, *relay) (sample, error)) ([]row, error) {
 	db, err := l.accounts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r, err := l.compete(ctx, gapless.through(db, job), pgBouncer.through(db, job),
-		haProxy.through(db, job).asExtra(), direct.through(db, job).asExtra())
-	return r.versus(title, m, gapless.name, pgBouncer.name, atLeast(1), haProxy.name, direct.name), err
+	db = db.over(legs)
+	checked := func(ctx context.Context, via *relay) (sample, error) {
+		if err := l.checkTLS(ctx, via.dsn, legs); err != nil {
+			return nil, err
+		}
+		return job(ctx, via)
+	}
+	contenders := []contender{gapless.through(db, checked), pgBouncer.through(db, checked)}
+	if legs == plaintext {
+		contenders = append(contenders, haProxy.through(db, job).asExtra(), direct.through(db, job).asExtra())
+	}
+	r, err := l.compete(ctx, contenders...)
+	return r.versus(title+legs.suffix(), m, gapless.name, pgBouncer.name, atLeast(1), haProxy.name, direct.name), err
 }
 
-func selectOnly(clients int) func(context.Context, *lab) ([]row, error) {
+func selectOnly(clients int, legs tlsLegs) func(context.Context, *lab) ([]row, error) {
 	return func(ctx context.Context, l *lab) ([]row, error) {
 		title := fmt.Sprintf("pgbench select-only, prepared, `-c %d`", clients)
-		return l.relayThroughput(ctx, title, transactionRate, func(ctx context.Context, via *relay) (sample, error) {
+		return l.relayThroughput(ctx, title, transactionRate, legs, func(ctx context.Context, via *relay) (sample, error) {
 			run, err := l.pgbench(ctx, via.dsn, clients, "--select-only")
 			return sample{transactionRate: run.tps}, err
 		})
@@ -82,7 +92,7 @@ func copyThroughput(direction string, move copyJob) func(context.Context, *lab) 
 	return func(ctx context.Context, l *lab) ([]row, error) {
 		rows := l.scaled(1_000_000)
 		title := fmt.Sprintf("`COPY` %s, %s MB", direction, number(float64(rows)*copyRowBytes/1e6))
-		return l.relayThroughput(ctx, title, byteRate, func(ctx context.Context, via *relay) (sample, error) {
+		return l.relayThroughput(ctx, title, byteRate, plaintext, func(ctx context.Context, via *relay) (sample, error) {
 			conn, err := pgconn.Connect(ctx, via.dsn)
 			if err != nil {
 				return nil, err
