@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"crypto/tls"
 	"io"
 	"runtime"
 	"testing"
@@ -9,8 +10,8 @@ import (
 	"github.com/gapless-feed/gapless/proxy"
 )
 
-// BenchmarkRoundTrip runs a prepared SELECT. The client allocates nothing, so the
-// allocations are the proxy's.
+// BenchmarkRoundTrip runs a prepared SELECT. The client allocates nothing, or once
+// with TLS, so the other allocations are the proxy's.
 func BenchmarkRoundTrip(b *testing.B) {
 	for _, e := range engines {
 		b.Run(string(e), func(b *testing.B) {
@@ -37,7 +38,8 @@ func BenchmarkRoundTrip(b *testing.B) {
 // after a transaction, less what the client keeps when it connects directly.
 func BenchmarkIdleConnection(b *testing.B) {
 	const connections = 100
-	server := pgtest.NewServer(b, pgtest.Options{Settings: map[string]string{"max_connections": "400"}})
+	certificate := pgtest.NewCertificate(b)
+	server := pgtest.NewServer(b, pgtest.Options{Settings: map[string]string{"max_connections": "400"}, TLS: certificate})
 	inUse := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -45,11 +47,11 @@ func BenchmarkIdleConnection(b *testing.B) {
 		runtime.ReadMemStats(&stats)
 		return float64(stats.HeapAlloc + stats.StackInuse)
 	}
-	cost := func(b *testing.B, addr, database string) float64 {
+	cost := func(b *testing.B, addr, database string, trust *tls.Config) float64 {
 		before := inUse()
 		wires := make([]*wire, connections)
 		for i := range wires {
-			wires[i] = loginAt(b, addr, database)
+			wires[i] = dialWire(b, addr).negotiate(trust).login(database)
 			wires[i].do(append([]message{parse("s", returning)}, pipeline("BEGIN", returning, "COMMIT")...)...)
 		}
 		after := inUse()
@@ -62,9 +64,13 @@ func BenchmarkIdleConnection(b *testing.B) {
 		b.Run(string(e), func(b *testing.B) {
 			s := stackOn(b, server.Database(b), e, proxy.Options{})
 			s.login() // starts the loop, whose buffers all connections share
+			var direct *tls.Config
+			if e.clientTLS() {
+				direct = trusting(certificate)
+			}
 			for b.Loop() {
 				s.awaitConnections(1)
-				b.ReportMetric(cost(b, s.addr, s.db.Name)-cost(b, server.Addr(), s.db.Name), "B/connection")
+				b.ReportMetric(cost(b, s.addr, s.db.Name, s.trust)-cost(b, server.Addr(), s.db.Name, direct), "B/connection")
 			}
 			b.ReportMetric(0, "ns/op")
 		})

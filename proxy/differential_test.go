@@ -105,8 +105,8 @@ func (w *witness) observe(o tracker.Observation) {
 }
 
 func TestRandomSequencesAgreeWithTheServer(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
-		s, twin := newStack(t, e, proxy.Options{}), pgtest.Database(t)
+	onEveryEngine(t, func(t *testing.T, e engine) {
+		s, twin := newStack(t, e, proxy.Options{}), e.database(t)
 		twin.Exec(t, schema)
 		claims := witness{open: map[tracker.TxnID][]int64{}}
 		s.locked(func() { s.onSight = claims.observe })

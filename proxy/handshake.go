@@ -9,13 +9,10 @@ import (
 	"net"
 
 	"github.com/gapless-feed/gapless/pgwire"
+	"github.com/gapless-feed/gapless/proxy/internal/tunnel"
 )
 
-const (
-	alpnProtocol = "postgresql"
-	// tlsHandshake begins a TLS record. As a packet's first byte it would mean 369 MB.
-	tlsHandshake = 0x16
-)
+const alpnProtocol = "postgresql"
 
 func forPostgreSQL(config *tls.Config) *tls.Config {
 	if config == nil {
@@ -45,8 +42,8 @@ func (h *handshake) run() (pgwire.Startup, error) {
 		return nil, err
 	}
 	next := io.MultiReader(bytes.NewReader(first[:]), h.conn)
-	if first[0] == tlsHandshake {
-		if err := h.directTLS(next); err != nil {
+	if first[0] == tunnel.Handshake { // as a packet's first byte it would mean 369 MB
+		if err := h.directTLS(first[:]); err != nil {
 			return nil, err
 		}
 		next = h.conn
@@ -81,34 +78,27 @@ func (h *handshake) answer(request pgwire.Code) error {
 	if _, err := h.conn.Write([]byte{'S'}); err != nil {
 		return err
 	}
-	_, err := h.startTLS(h.conn)
+	_, err := h.startTLS(nil)
 	return err
 }
 
-func (h *handshake) directTLS(from io.Reader) error {
+func (h *handshake) directTLS(ahead []byte) error {
 	if h.config == nil {
 		return &refusal{reason: badTLS, message: "a client began TLS, but the proxy has no certificate; set tls_cert and tls_key"}
 	}
-	state, err := h.startTLS(&replaying{h.conn, from})
+	state, err := h.startTLS(ahead)
 	if err == nil && state.NegotiatedProtocol != alpnProtocol {
 		return refuse(badTLS, pgwire.ProtocolViolation, "received direct SSL connection request without ALPN protocol negotiation extension")
 	}
 	return err
 }
 
-func (h *handshake) startTLS(conn net.Conn) (tls.ConnectionState, error) {
-	secured := tls.Server(conn, h.config)
+// startTLS begins with the bytes in ahead, which have been read already.
+func (h *handshake) startTLS(ahead []byte) (tls.ConnectionState, error) {
+	secured := tls.Server(tunnel.NewSocket(h.conn, ahead), h.config)
 	if err := secured.Handshake(); err != nil {
 		return tls.ConnectionState{}, &refusal{reason: badTLS, message: fmt.Sprintf("TLS handshake failed: %v", err)}
 	}
 	h.conn, h.encrypted = secured, true
 	return secured.ConnectionState(), nil
 }
-
-// replaying is a connection whose first byte has been looked at.
-type replaying struct {
-	net.Conn
-	from io.Reader
-}
-
-func (c *replaying) Read(p []byte) (int, error) { return c.from.Read(p) }

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
@@ -20,28 +21,6 @@ import (
 	"github.com/gapless-feed/gapless/proxy"
 	"github.com/gapless-feed/gapless/tracker"
 )
-
-func TestMain(m *testing.M) { pgtest.Main(m) }
-
-type engine string
-
-const (
-	eventLoop  engine = "loop"
-	goroutines engine = "goroutines"
-)
-
-var engines = []engine{eventLoop, goroutines}
-
-// onBothEngines runs a test in parallel on each engine.
-func onBothEngines(t *testing.T, test func(*testing.T, engine)) {
-	t.Parallel()
-	for _, e := range engines {
-		t.Run(string(e), func(t *testing.T) {
-			t.Parallel()
-			test(t, e)
-		})
-	}
-}
 
 // recorder is a Sink and a Commits that writes down what it is told.
 type recorder struct {
@@ -117,7 +96,10 @@ func (r *recorder) logged() (log string) {
 // stack is a proxy in front of a database.
 type stack struct {
 	*recorder
-	tb      testing.TB
+	tb     testing.TB
+	engine engine
+	// trust is for clients, if the engine has them use TLS.
+	trust   *tls.Config
 	db      *pgtest.DB
 	proxy   *proxy.Proxy
 	addr    string
@@ -125,18 +107,26 @@ type stack struct {
 }
 
 // serve starts a proxy that watches nothing.
-func serve(tb testing.TB, e engine, options proxy.Options) *stack {
+func serve(tb testing.TB, e engine, options proxy.Options, hooks ...func(*proxy.Proxy)) *stack {
 	tb.Helper()
 	s := &stack{
-		tb: tb, metrics: prometheus.NewRegistry(),
+		tb: tb, engine: e, metrics: prometheus.NewRegistry(),
 		recorder: &recorder{open: map[tracker.TxnID]bool{}, ended: map[tracker.TxnID]bool{}},
 	}
 	options.Commits, options.Metrics, options.Logger = s.recorder, s.metrics, slog.New(slog.NewTextHandler(s.recorder, nil))
+	options.Upstream = requiring(e.serverTLS(), options.Upstream)
+	if e.clientTLS() {
+		certificate := pgtest.NewCertificate(tb)
+		options.TLS, s.trust = presenting(certificate), trusting(certificate)
+	}
 	var err error
 	s.proxy, err = proxy.New(options)
 	pgtest.Must(tb, err)
-	if e == goroutines {
+	if e.onGoroutines() {
 		s.proxy.UseGoroutines()
+	}
+	for _, hook := range hooks {
+		hook(s.proxy)
 	}
 	s.addr = s.listen("tcp", "127.0.0.1:0")
 	tb.Cleanup(func() {
@@ -174,7 +164,7 @@ const schema = `
 // newStack makes a database with the schema above and watches its table events.
 func newStack(tb testing.TB, e engine, options proxy.Options) *stack {
 	tb.Helper()
-	return stackOn(tb, pgtest.Database(tb), e, options)
+	return stackOn(tb, e.database(tb), e, options)
 }
 
 func stackOn(tb testing.TB, db *pgtest.DB, e engine, options proxy.Options) *stack {
@@ -197,7 +187,7 @@ func (s *stack) watch(table string, idColumn int16) {
 	}}})
 }
 
-func (s *stack) dsn() string { return s.db.DSNAt(s.addr) }
+func (s *stack) dsn() string { return requiring(s.engine.clientTLS(), s.db.DSNAt(s.addr)) }
 
 func (s *stack) connect() *pgx.Conn { return pgtest.Connect(s.tb, s.dsn()) }
 

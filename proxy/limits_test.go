@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"net"
@@ -19,7 +20,7 @@ import (
 )
 
 func TestTheLimitOnConnections(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{MaxConnections: 1})
 		w := s.login()
 		contains(t, attempt(s.dsn(), ""), "the Gapless proxy allows 1; close some, or raise its max_connections (SQLSTATE 53300)")
@@ -55,14 +56,14 @@ func TestBadStartUps(t *testing.T) {
 
 func TestTheLoginTimeout(t *testing.T) {
 	t.Parallel()
-	server := pgtest.NewServer(t, pgtest.Options{HBA: []string{"host all slow all password"}})
+	server := pgtest.NewServer(t, pgtest.Options{HBA: []string{"host all slow all password"}, TLS: pgtest.NewCertificate(t)})
 	silent := rig.NewLink(t, server.Addr())
 	silent.Silence()
-	for _, e := range engines {
+	for _, e := range []engine{eventLoop, loopTLSBoth, goroutines} {
 		s := serve(t, e, proxy.Options{Upstream: server.DSN(), LoginTimeout: time.Second})
 		var in *wire
 		rig.Eventually(t, "a login in time", func() bool {
-			in = dialWire(t, s.addr)
+			in = s.dial()
 			in.send(startup("postgres"))
 			for raw := in.next(); raw != nil; raw = in.next() {
 				if raw[0] == 'Z' {
@@ -71,7 +72,7 @@ func TestTheLoginTimeout(t *testing.T) {
 			}
 			return false
 		})
-		mute, noPassword := dialWire(t, s.addr), dialWire(t, s.addr)
+		mute, noPassword := dialWire(t, s.addr), s.dial()
 		noPassword.send(startup("postgres", "user", "slow"))
 		noServer := dialWire(t, serve(t, e, proxy.Options{Upstream: server.DSNAt(silent.Addr(), "postgres"), LoginTimeout: time.Second}).addr)
 		noServer.send(startup("postgres"))
@@ -89,10 +90,10 @@ func (s *stack) shutdown(ctx context.Context) <-chan error {
 }
 
 func TestDrain(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		idle, explicit, implicit, connecting := s.login(), s.login(), s.login(), dialWire(t, s.addr)
-		connecting.answer(&pgproto3.SSLRequest{})
+		connecting.answer(&pgproto3.GSSEncRequest{})
 		explicit.sql("BEGIN")
 		implicit.send(append(extended(insert), flush)...)
 		implicit.until('C')
@@ -111,7 +112,7 @@ func TestDrain(t *testing.T) {
 }
 
 func TestDrainHasADeadline(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		s.blockWaits()
 		idle, open, waiting, stalled := s.login(), s.login(), s.login(), s.login()
@@ -142,13 +143,13 @@ func descriptors(tb testing.TB) int {
 
 // Not parallel: it counts the whole process's goroutines and descriptors.
 func TestAbruptDisconnectsLeakNothing(t *testing.T) {
-	db := pgtest.Database(t)
+	db := loopTLSBoth.database(t)
 	db.Exec(t, schema)
 	// Most end before the start-up packet does, since each login costs a server process.
 	greeting, transaction := encode(t, startup(db.Name)), encode(t, query("BEGIN; "+returning), query("COMMIT; SELECT repeat('x', 100000)"))
 	runtime.GC()
 	running, open := goleak.IgnoreCurrent(), descriptors(t)
-	for _, e := range engines {
+	for _, e := range []engine{eventLoop, loopTLSBoth, goroutines} {
 		options := everyone
 		options.Upstream = db.DSN()
 		s := serve(t, e, options)
@@ -158,8 +159,9 @@ func TestAbruptDisconnectsLeakNothing(t *testing.T) {
 			if i%51 != 0 {
 				_, _ = conn.Write(greeting[:i%len(greeting)])
 			} else {
-				_, _ = conn.Write(slices.Concat(greeting, transaction[:i/51%(len(transaction)+1)]))
-				_, _ = conn.Read(make([]byte, 1))
+				w := (&wire{tb: t, conn: conn, in: bufio.NewReader(conn)}).negotiate(s.trust)
+				_, _ = w.conn.Write(slices.Concat(greeting, transaction[:i/51%(len(transaction)+1)]))
+				_, _ = w.conn.Read(make([]byte, 1))
 			}
 			pgtest.Must(t, conn.(*net.TCPConn).SetLinger(i%2-1)) // a reset, or a plain close
 			pgtest.Must(t, conn.Close())

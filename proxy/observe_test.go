@@ -138,13 +138,13 @@ var transcripts = map[string][]step{
 }
 
 func TestTranscripts(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		direct := s.db.Connect(t)
 		for name, steps := range transcripts {
 			t.Run(name, func(t *testing.T) {
 				pgtest.Exec(t, direct, "TRUNCATE events, other RESTART IDENTITY")
-				w := loginAt(t, s.addr, s.db.Name)
+				w := dialWire(t, s.addr).negotiate(s.trust).login(s.db.Name)
 				for i, step := range steps {
 					replies := w.do(step.send...)
 					equal(t, fmt.Sprintf("step %d, with the replies %s", i+1, replies), s.take(), step.heard)
@@ -156,7 +156,7 @@ func TestTranscripts(t *testing.T) {
 }
 
 func TestIDsOfEveryWidthOnATableWatchedLate(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		w := s.login("application_name", "first")
 		for typ, id := range map[string]string{"int2": "-32768", "int4": "2147483647", "int8": "-9223372036854775808"} {
@@ -173,7 +173,7 @@ func TestIDsOfEveryWidthOnATableWatchedLate(t *testing.T) {
 }
 
 func TestSessionsAndLostConnections(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		conn := pgtest.Connect(t, s.dsn()+"&application_name=first")
 		pgtest.Exec(t, conn, "SET application_name = 'second'")
@@ -206,7 +206,7 @@ func TestAnotherDatabaseIsNotObserved(t *testing.T) {
 }
 
 func TestPreparedTransactions(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		w := s.login("gapless.wait", "all")
 		contains(t, w.sql("BEGIN; "+returning+"; PREPARE TRANSACTION '"+s.db.Name+"'"), "C(PREPARE TRANSACTION) Z(I)")
@@ -217,7 +217,7 @@ func TestPreparedTransactions(t *testing.T) {
 }
 
 func TestNotices(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		s.db.Exec(t, `CREATE FUNCTION raise(code text, version text, ids text, detail text = '') RETURNS void LANGUAGE plpgsql AS $$ BEGIN
 			IF current_setting('gapless.notices', true) = 'on' THEN
@@ -245,7 +245,7 @@ func TestNotices(t *testing.T) {
 // The server answers a Sync that a failed COPY had not yet read, so there are two
 // ReadyForQuery where there is usually one.
 func TestCopyThatFailsBeforeItReads(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		s.db.Exec(t, `CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
 			CREATE TRIGGER refuse BEFORE INSERT ON other EXECUTE FUNCTION refuse()`)
@@ -258,7 +258,7 @@ func TestCopyThatFailsBeforeItReads(t *testing.T) {
 }
 
 func TestPastTheLimitsOnObserving(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		w := s.login()
 		padding := " /*" + strings.Repeat("x", 2<<20) + "*/ "
@@ -285,7 +285,7 @@ func TestPastTheLimitsOnObserving(t *testing.T) {
 }
 
 func TestAPanicEndsOneConnection(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		victim, bystander := s.login(), s.login()
 		s.locked(func() { s.onSight = func(tracker.Observation) { panic("a bug") } })

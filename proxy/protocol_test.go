@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -39,7 +41,7 @@ func untilSleeping(tb testing.TB, db *pgtest.DB, w *wire) {
 }
 
 func TestEncryptionIsDeclined(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	on(t, plainEngines, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		w := dialWire(t, s.addr)
 		equal(t, "answers", w.answer(&pgproto3.GSSEncRequest{})+w.answer(&pgproto3.SSLRequest{}), "NN")
@@ -49,12 +51,12 @@ func TestEncryptionIsDeclined(t *testing.T) {
 }
 
 func TestTheServersNegotiationReachesTheClient(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		for _, version := range []uint32{3 << 16, 3<<16 | 2, 3<<16 | 9999, 4 << 16} {
 			packet := startup(s.db.Name, "_pq_.future", "on")
 			packet.ProtocolVersion = version
-			direct, proxied := dialWire(t, s.db.Server.Addr()), dialWire(t, s.addr)
+			direct, proxied := dialWire(t, s.db.Server.Addr()), s.dial()
 			direct.send(packet)
 			proxied.send(packet)
 			equal(t, fmt.Sprintf("first reply to version %x", version), string(proxied.next()), string(direct.next()))
@@ -68,7 +70,7 @@ func TestTheServersNegotiationReachesTheClient(t *testing.T) {
 }
 
 func TestCancel(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		// The second session is as one of another sidecar's would be.
 		for _, w := range []*wire{s.login(), loginAt(t, s.db.Server.Addr(), s.db.Name)} {
@@ -114,10 +116,10 @@ func lengthenKeys(t *testing.T, server string) string {
 }
 
 func TestCancelWithALongKey(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	on(t, []engine{eventLoop, loopTLSClient, goroutines}, func(t *testing.T, e engine) {
 		db := pgtest.Database(t)
 		s := serve(t, e, proxy.Options{Upstream: db.DSNAt(lengthenKeys(t, db.Server.Addr()))})
-		w := loginAt(t, s.addr, db.Name)
+		w := s.dial().login(db.Name)
 		equal(t, "bytes in the key", len(w.key)-4, 32)
 		w.send(query("SELECT pg_sleep(600)"))
 		untilSleeping(t, db, w)
@@ -127,7 +129,7 @@ func TestCancelWithALongKey(t *testing.T) {
 }
 
 func TestFlushIsAnsweredAtOnce(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		w := newStack(t, e, proxy.Options{}).login()
 		w.send(parse("", "SELECT generate_series(1, 3)"), bind("", ""), execute("", 2), flush)
 		equal(t, "replies", w.until('s'), "1 2 D D s")
@@ -137,8 +139,8 @@ func TestFlushIsAnsweredAtOnce(t *testing.T) {
 }
 
 func TestMessagesWhileIdle(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
-		s := stackOn(t, pgtest.Database(t), e, proxy.Options{})
+	onEveryEngine(t, func(t *testing.T, e engine) {
+		s := newStack(t, e, proxy.Options{})
 		w := s.login()
 		w.sql("LISTEN news")
 		s.db.Exec(t, "NOTIFY news")
@@ -151,18 +153,18 @@ func TestMessagesWhileIdle(t *testing.T) {
 }
 
 func TestHalfClose(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		w := s.login()
 		w.send(query("SELECT pg_sleep(0.05)"), query(returning))
-		pgtest.Must(t, w.conn.(*net.TCPConn).CloseWrite())
+		w.closeWrite()
 		equal(t, "replies", w.until(0), selected+" T D C(INSERT 0 1) Z(I)")
 		s.heard("returned 1, counted 1, ended, wrote, await all")
 	})
 }
 
 func TestTerminatedBackend(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		w := s.login()
 		w.sql("BEGIN; " + returning)
@@ -174,7 +176,7 @@ func TestTerminatedBackend(t *testing.T) {
 }
 
 func TestNonsenseIsTheServersToRefuse(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		for _, nonsense := range []string{"?\x00\x00\x00\x04", "Q\x00\x00\x00\x01", "Q\xff\xff\xff\xff"} {
 			direct, proxied := loginAt(t, s.db.Server.Addr(), s.db.Name), s.login()
@@ -186,7 +188,7 @@ func TestNonsenseIsTheServersToRefuse(t *testing.T) {
 }
 
 func TestReplicationIsRelayedUntouched(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		w := s.login("replication", "database")
 		w.expect("T D C(IDENTIFY_SYSTEM) Z(I)", query("IDENTIFY_SYSTEM"))
@@ -203,7 +205,7 @@ func TestReplicationIsRelayedUntouched(t *testing.T) {
 }
 
 func TestBigMessages(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		big := strings.Repeat("0123456789abcdef", 4<<20)
 		var id int64
@@ -217,7 +219,7 @@ func TestBigMessages(t *testing.T) {
 
 // A client that reads nothing must stall the server, and not fill the proxy.
 func TestAStalledReaderHoldsTheServerBack(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		w, direct := s.login(), s.db.Connect(t)
 		w.send(query("COPY (SELECT repeat('x', 1 << 20), nextval('events_id_seq') FROM generate_series(1, 100)) TO STDOUT"))
@@ -237,8 +239,50 @@ func TestAStalledReaderHoldsTheServerBack(t *testing.T) {
 	})
 }
 
+// A server that reads nothing must stall the client, and not fill the proxy.
+func TestAStalledServerHoldsTheClientBack(t *testing.T) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
+		s := newStack(t, e, proxy.Options{})
+		w, direct := s.login(), s.db.Connect(t)
+		pgtest.Exec(t, direct, "BEGIN; LOCK events")
+		w.send(query("COPY events (item) FROM STDIN WHERE false"))
+		const rows = 100
+		row := encode(t, copyData(strings.Repeat("x", 1<<20)+"\n"))
+		sent, done := w.writeAside(slices.Repeat([][]byte{row}, rows))
+		if sent > rows/2 {
+			t.Errorf("%d MiB left the client", sent)
+		}
+		s.login().expect(selected, query("SELECT 1"))
+		pgtest.Exec(t, direct, "COMMIT")
+		pgtest.Must(t, <-done)
+		w.expect("G C(COPY 0) Z(I)", copyDone)
+	})
+}
+
+// writeAside writes pieces in the background, and returns how many have gone when no more will.
+func (w *wire) writeAside(pieces [][]byte) (sent int64, done <-chan error) {
+	var written atomic.Int64
+	result := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < len(pieces) && err == nil; i++ {
+			_, err = w.conn.Write(pieces[i])
+			written.Add(1)
+		}
+		result <- err
+	}()
+	still := 0
+	rig.Eventually(w.tb, "the writer stays blocked", func() bool {
+		if still++; written.Load() != sent || sent == 0 {
+			sent, still = written.Load(), 0
+		}
+		return still > 10
+	})
+	return sent, result
+}
+
 func TestAPipelineOfAMillionStatements(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
 		w := s.login()
 		const statements = 1_000_000

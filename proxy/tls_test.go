@@ -1,7 +1,6 @@
 package proxy_test
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -20,6 +19,10 @@ import (
 
 func presenting(c *pgtest.Certificate) *tls.Config {
 	return &tls.Config{Certificates: []tls.Certificate{c.Pair}, MinVersion: tls.VersionTLS12}
+}
+
+func trusting(c *pgtest.Certificate) *tls.Config {
+	return &tls.Config{RootCAs: c.Roots, ServerName: "localhost", MinVersion: tls.VersionTLS12}
 }
 
 // readableByTheServer makes a file outside the test's own folder, since the server
@@ -62,13 +65,9 @@ func TestTLSFromClients(t *testing.T) {
 	}
 	contains(t, attempt(s.dsn(), ""), "requires TLS; connect with sslmode=require or stricter (SQLSTATE 28000)")
 
-	secure := func(w *wire) {
-		w.conn = tls.Client(w.conn, &tls.Config{RootCAs: certificate.Roots, ServerName: "localhost", MinVersion: tls.VersionTLS12})
-		w.in = bufio.NewReader(w.conn)
-	}
 	w := dialWire(t, s.addr)
 	equal(t, "answers", w.answer(&pgproto3.GSSEncRequest{})+w.answer(&pgproto3.SSLRequest{}), "NS")
-	secure(w)
+	w.secure(trusting(certificate))
 	w.do(startup(s.db.Name))
 	w.send(query("SELECT pg_sleep(600)"))
 	untilSleeping(t, s.db, w)
@@ -76,7 +75,7 @@ func TestTLSFromClients(t *testing.T) {
 	w.expect("T E(57014) Z(I)")
 
 	noALPN := dialWire(t, s.addr)
-	secure(noALPN)
+	noALPN.secure(trusting(certificate))
 	equal(t, "direct TLS without ALPN", noALPN.until(0), "E(08P01)")
 
 	early := dialWire(t, s.addr)
@@ -121,7 +120,7 @@ func TestTLSAndPasswordsTowardsTheServer(t *testing.T) {
 			{"sslmode=verify-full sslrootcert=" + ours.CAFile, "postgres", "TLS: true"},
 			{"sslmode=verify-full host=127.0.0.1 sslrootcert=" + ours.CAFile, "postgres", unreachable},
 		} {
-			for _, e := range engines {
+			for _, e := range plainEngines {
 				s := serve(t, e, proxy.Options{Upstream: upstream + c.settings})
 				contains(t, c.settings+": "+attempt(through(s, c.user)+"disable", usesTLS), c.want)
 			}

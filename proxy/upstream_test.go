@@ -18,7 +18,7 @@ import (
 const openDoor = "let a client in with no password"
 
 func TestUnixSockets(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	on(t, plainEngines, func(t *testing.T, e engine) {
 		db := pgtest.Database(t)
 		s := serve(t, e, proxy.Options{
 			Upstream: fmt.Sprintf("host=%s port=%d", db.Server.SocketDir(), db.Server.Port()),

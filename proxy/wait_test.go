@@ -49,7 +49,7 @@ func (s *stack) untilWaiting() {
 }
 
 func TestWhichCommitsWait(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		w := s.login()
 		for sql, want := range map[string]string{
@@ -70,7 +70,7 @@ func TestWhichCommitsWait(t *testing.T) {
 }
 
 func TestWaitFollowsTheRulesForSettings(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		const set = "SET gapless.wait = "
 		for _, c := range []struct{ options, script, want string }{
@@ -107,9 +107,9 @@ func TestWaitFollowsTheRulesForSettings(t *testing.T) {
 }
 
 func TestAnInvalidWaitWarns(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{})
-		w := dialWire(t, s.addr)
+		w := s.dial()
 		contains(t, w.do(startup(s.db.Name, "gapless.wait", "a,,b")), "N(01000) Z(I)")
 		w.expect("C(INSERT 0 1) N(01000) Z(I)", query(insert))
 		w.expect("C(SET) Z(I)", query("SET gapless.wait = off"))
@@ -121,7 +121,7 @@ func TestAnInvalidWaitWarns(t *testing.T) {
 }
 
 func TestTheReplyIsHeld(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		results := s.blockWaits()
 		w, direct := s.login(), s.db.Connect(t)
@@ -147,7 +147,7 @@ func TestTheReplyIsHeld(t *testing.T) {
 }
 
 func TestAFailedWaitIsAWarning(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, proxy.Options{Wait: everyone.Wait, WaitTimeout: time.Millisecond})
 		s.locked(func() {
 			s.await = func(ctx context.Context) error {
@@ -171,7 +171,7 @@ func TestAFailedWaitIsAWarning(t *testing.T) {
 }
 
 func TestCancelEndsTheWait(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		s.blockWaits()
 		w := s.login()
@@ -185,7 +185,7 @@ func TestCancelEndsTheWait(t *testing.T) {
 }
 
 func TestWaitsInALongPipeline(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, e engine) {
+	onEveryEngine(t, func(t *testing.T, e engine) {
 		s := newStack(t, e, everyone)
 		w := s.login()
 		var messages []message

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"bufio"
+	"crypto/tls"
 	"encoding/binary"
 	"io"
 	"net"
@@ -60,11 +61,43 @@ func pipeline(statements ...string) []message { return append(extended(statement
 
 func dialWire(tb testing.TB, addr string) *wire {
 	tb.Helper()
-	conn, err := net.Dial("tcp", addr)
+	return dialOn(tb, "tcp", addr)
+}
+
+func dialOn(tb testing.TB, network, addr string) *wire {
+	tb.Helper()
+	conn, err := net.Dial(network, addr)
 	pgtest.Must(tb, err)
 	tb.Cleanup(func() { _ = conn.Close() })
 	pgtest.Must(tb, conn.SetDeadline(time.Now().Add(rig.Patience)))
 	return &wire{tb: tb, conn: conn, in: bufio.NewReader(conn)}
+}
+
+// secure begins TLS.
+func (w *wire) secure(config *tls.Config) {
+	w.conn = tls.Client(w.conn, config)
+	w.in = bufio.NewReader(w.conn)
+}
+
+// negotiate asks for TLS and begins it, unless config is nil.
+func (w *wire) negotiate(config *tls.Config) *wire {
+	w.tb.Helper()
+	if config != nil {
+		equal(w.tb, "the answer to SSLRequest", w.answer(&pgproto3.SSLRequest{}), "S")
+		w.secure(config)
+	}
+	return w
+}
+
+func (s *stack) dial() *wire {
+	s.tb.Helper()
+	return dialWire(s.tb, s.addr).negotiate(s.trust)
+}
+
+// closeWrite half-closes: with TLS, by close_notify alone.
+func (w *wire) closeWrite() {
+	w.tb.Helper()
+	pgtest.Must(w.tb, w.conn.(interface{ CloseWrite() error }).CloseWrite())
 }
 
 // startup makes a start-up packet; parameters are names and values in turn.
@@ -78,7 +111,11 @@ func startup(database string, parameters ...string) *pgproto3.StartupMessage {
 
 func loginAt(tb testing.TB, addr, database string, parameters ...string) *wire {
 	tb.Helper()
-	w := dialWire(tb, addr)
+	return dialWire(tb, addr).login(database, parameters...)
+}
+
+func (w *wire) login(database string, parameters ...string) *wire {
+	w.tb.Helper()
 	w.send(startup(database, parameters...))
 	w.until('Z')
 	return w
@@ -86,7 +123,7 @@ func loginAt(tb testing.TB, addr, database string, parameters ...string) *wire {
 
 func (s *stack) login(parameters ...string) *wire {
 	s.tb.Helper()
-	return loginAt(s.tb, s.addr, s.db.Name, parameters...)
+	return s.dial().login(s.db.Name, parameters...)
 }
 
 func encode(tb testing.TB, messages ...message) (data []byte) {

@@ -16,7 +16,9 @@ type loop struct {
 	bell       int
 	ends       []*end // by descriptor
 	in, edited []byte
-	done       chan struct{}
+	// sealedIn and sealedOut are for TLS records.
+	sealedIn, sealedOut []byte
+	done                chan struct{}
 
 	mu     sync.Mutex
 	tasks  []task
@@ -44,6 +46,7 @@ func startLoop() (*loop, error) {
 	l := &loop{
 		waiter: waiter{epoll: epoll}, bell: bell, done: make(chan struct{}),
 		in: make([]byte, bulkBuffer), edited: make([]byte, 0, bulkBuffer),
+		sealedIn: make([]byte, tunnelRead), sealedOut: make([]byte, 0, bulkBuffer),
 	}
 	go l.run()
 	return l, nil
@@ -110,15 +113,19 @@ func (l *loop) close() {
 	<-l.done
 }
 
-func (l *loop) adopt(client, server int, link Link) Relay {
-	c := &looped{loop: l, observer: link.Observer, owner: link.Owner}
-	c.client, c.server = end{conn: c, fd: client}, end{conn: c, fd: server}
+func (l *loop) adopt(client, server end, link Link) Relay {
+	c := &looped{loop: l, observer: link.Observer, owner: link.Owner, readSize: bulkBuffer}
+	c.client, c.server = client, server
+	c.client.conn, c.server.conn = c, c
+	if client.tunnel != nil || server.tunnel != nil {
+		c.readSize = tunnelRead
+	}
 	l.post(c, func() {
-		if missing := max(client, server) + 1 - len(l.ends); missing > 0 {
+		if missing := max(client.fd, server.fd) + 1 - len(l.ends); missing > 0 {
 			l.ends = append(l.ends, make([]*end, missing)...)
 		}
-		l.ends[client], l.ends[server] = &c.client, &c.server
-		c.deliver(c.observer.FromServer(l.edited, link.First))
+		l.ends[client.fd], l.ends[server.fd] = &c.client, &c.server
+		c.begin(link.First)
 	})
 	return c
 }

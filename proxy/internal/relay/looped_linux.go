@@ -17,6 +17,7 @@ type looped struct {
 	client, server end
 	observer       *observe.Observer
 	owner          Owner
+	readSize       int
 
 	// awaiting: a reply is held. The server's end stays in the epoll set until it
 	// has something to say, which sets muted; usually it has not.
@@ -38,6 +39,14 @@ func (c *looped) step(do func()) {
 	}
 }
 
+// begin relays what was read before the loop had the connection.
+func (c *looped) begin(first []byte) {
+	c.fromServer(c.server.begin(first))
+	if early := c.client.begin(nil); len(early) > 0 {
+		c.fromClient(early)
+	}
+}
+
 func (c *looped) ready(e *end, events uint32) {
 	if len(e.pending) > 0 && events&^unix.EPOLLIN != 0 {
 		e.flush()
@@ -45,29 +54,27 @@ func (c *looped) ready(e *end, events uint32) {
 	switch {
 	case events&^unix.EPOLLOUT == 0 || !c.mayRead(e):
 	case e == &c.client:
-		c.readClient()
+		c.fromClient(e.read())
 	case c.awaiting:
 		c.muted = true
 	default:
-		data := e.read(c.loop.in)
-		c.deliver(c.observer.FromServer(c.loop.edited, data))
-		c.leaving = e.exhausted
+		c.fromServer(e.read())
 	}
 }
 
 func (c *looped) mayRead(e *end) bool {
-	if e == &c.client {
-		return !c.leaving && !e.exhausted && len(c.server.pending) == 0 && !c.server.deaf && !c.observer.Stalled()
+	if c.leaving || !e.readable() {
+		return false
 	}
-	return !c.leaving && !c.muted && len(c.client.pending) == 0
+	if e == &c.client {
+		return len(c.server.pending) == 0 && !c.server.deaf && !c.observer.Stalled()
+	}
+	return !c.muted && len(c.client.pending) == 0
 }
 
-func (c *looped) readClient() {
-	c.forward(c.observer.FromClient(c.loop.edited, c.client.read(c.loop.in)))
-	if c.client.exhausted {
-		_ = unix.Shutdown(c.server.fd, unix.SHUT_WR)
-	}
-}
+func (c *looped) fromClient(data []byte) { c.forward(c.observer.FromClient(c.loop.edited, data)) }
+
+func (c *looped) fromServer(data []byte) { c.deliver(c.observer.FromServer(c.loop.edited, data)) }
 
 // forward writes to the server, and starts the errand if a poll waits for one.
 func (c *looped) forward(data []byte) {
@@ -115,6 +122,7 @@ func (c *looped) settle() {
 	if c.closed {
 		return
 	}
+	c.passOnEnds()
 	if c.draining && !c.leaving && c.observer.Idle() {
 		c.server.write(terminate)
 		c.client.write(Shutdown)
@@ -124,10 +132,25 @@ func (c *looped) settle() {
 	if stopped && !c.leaving && c.observer.AtBoundary() {
 		c.client.write(c.farewell)
 	}
+	if stopped || c.leaving {
+		c.client.closeTunnel()
+	}
 	if stopped || c.client.deaf || c.leaving && len(c.client.pending) == 0 {
+		c.server.closeTunnel()
 		c.close(nil)
 	} else if err := errors.Join(c.watch(&c.client), c.watch(&c.server)); err != nil {
 		c.close(err)
+	}
+}
+
+// passOnEnds passes on the end of either stream. With TLS that can arrive together
+// with the last bytes, and must not overtake them while the observer holds them.
+func (c *looped) passOnEnds() {
+	if c.client.exhausted && !c.observer.Stalled() {
+		c.server.closeWrite()
+	}
+	if c.server.exhausted && !c.awaiting {
+		c.leaving = true
 	}
 }
 

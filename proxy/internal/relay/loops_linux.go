@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gapless-feed/gapless/proxy/internal/tunnel"
 )
 
 // Loops is a set of event loops, started as they are needed. The zero value is
@@ -18,22 +20,24 @@ type Loops struct {
 	closed bool
 }
 
-// Start relays a link: on a loop if both ends are plain sockets, and otherwise
-// on goroutines.
+// Start relays a link: on a loop if both ends are sockets, with or without TLS,
+// and otherwise on goroutines.
 func (ls *Loops) Start(link Link) Relay {
-	if !isPlain(link.Client) || !isPlain(link.Server) {
+	clientTunnel, clientConn := tunnel.Of(link.Client)
+	serverTunnel, serverConn := tunnel.Of(link.Server)
+	if !isPlain(clientConn) || !isPlain(serverConn) {
 		return Go(link)
 	}
 	l := ls.pick()
-	client, server := duplicate(link.Client), duplicate(link.Server)
+	client, server := duplicate(clientConn), duplicate(serverConn)
 	if l == nil || client < 0 || server < 0 { // out of descriptors
 		_, _ = unix.Close(client), unix.Close(server)
 		return Go(link)
 	}
 	// Closing the originals takes the sockets out of the Go runtime's own poller,
 	// which every packet would otherwise wake as well.
-	_, _ = link.Client.Close(), link.Server.Close()
-	return l.adopt(client, server, link)
+	_, _ = clientConn.Close(), serverConn.Close()
+	return l.adopt(newEnd(client, clientTunnel), newEnd(server, serverTunnel), link)
 }
 
 // pick returns the loops in turn. Half of the processors, rounded down, are left to the feeds.

@@ -1,5 +1,5 @@
 // Package relay moves a connection's bytes both ways, past its observer. It has
-// two engines that behave alike: event loops, for plain sockets on Linux, and a
+// two engines that behave alike: event loops, for sockets on Linux, and a
 // pair of goroutines for the rest.
 //
 // A client that stops sending is half-closed towards the server, which then

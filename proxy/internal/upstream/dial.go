@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gapless-feed/gapless/internal/conninfo"
+	"github.com/gapless-feed/gapless/proxy/internal/tunnel"
 )
 
 var errTaken = errors.New("the connection was taken over")
@@ -55,7 +56,7 @@ func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	return &negotiating{Conn: conn, declined: func() { d.plain[address] = conn }}, nil
+	return &negotiating{Socket: tunnel.NewSocket(conn, nil), declined: func() { d.plain[address] = conn }}, nil
 }
 
 func (d *dialer) take(ctx context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
@@ -77,14 +78,14 @@ func (d *dialer) take(ctx context.Context, _ *pgconn.Config, conn net.Conn) (net
 
 // negotiating is a connection that survives Close if the server declined TLS.
 type negotiating struct {
-	net.Conn
+	*tunnel.Socket
 	declined func()
 	// first is the first byte read: the answer to an SSLRequest.
 	first byte
 }
 
 func (c *negotiating) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+	n, err := c.Socket.Read(p)
 	if n > 0 && c.first == 0 {
 		if c.first = p[0]; c.first == 'N' && len(p) == 1 {
 			c.declined()
