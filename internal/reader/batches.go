@@ -60,7 +60,7 @@ func (f *Feed) batch(ctx context.Context, req *feed.Request, fresh bool) (_ *Ans
 	case !inMemory:
 		answer.FromTable = true
 		err = f.withReading(ctx, v, req.Cursor, room, func(ctx context.Context, r *store.Reading) (err error) {
-			answer.Batch, err = v.Tail.FromTable(ctx, r, req)
+			answer.Batch, err = v.Tail.FromTable(ctx, store.NewBacklog(r), req)
 			return err
 		})
 		if err != nil {

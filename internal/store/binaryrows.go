@@ -1,0 +1,127 @@
+package store
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// binaryType is a type whose JSON the sidecar can write itself.
+type binaryType struct {
+	oid   uint32
+	write valueWriter
+}
+
+// binaryTypes go by the names that format_type gives. All are built in, so no cast can change their JSON.
+var binaryTypes = map[string]binaryType{
+	"boolean":                     {pgtype.BoolOID, writeBool},
+	"smallint":                    {pgtype.Int2OID, writeInteger},
+	"integer":                     {pgtype.Int4OID, writeInteger},
+	"bigint":                      {pgtype.Int8OID, writeInteger},
+	"numeric":                     {pgtype.NumericOID, writeNumeric},
+	"text":                        {pgtype.TextOID, writeString},
+	"character varying":           {pgtype.VarcharOID, writeString},
+	"character":                   {pgtype.BPCharOID, writeString},
+	"uuid":                        {pgtype.UUIDOID, writeUUID},
+	"jsonb":                       {pgtype.JSONBOID, writeJSONB},
+	"date":                        {pgtype.DateOID, writeDate},
+	"timestamp without time zone": {pgtype.TimestampOID, timestampWriter("")},
+	"timestamp with time zone":    {pgtype.TimestamptzOID, timestampWriter("+00:00")},
+}
+
+var typeModifier = regexp.MustCompile(`\(.*\)`)
+
+// rowAsBinary costs PostgreSQL a third of what rowAsJSONB does.
+const rowAsBinary = "pg_catalog.record_send(t.*)"
+
+// rowLayout turns a table's rowAsBinary into the very bytes of its rowAsJSONB.
+type rowLayout struct {
+	// members are in jsonb's order: shorter names first.
+	members []member
+	// types are in the table's order.
+	types []uint32
+	// signature is an expression for each column's type and name, in the table's order.
+	signature string
+}
+
+type member struct {
+	name string
+	// opening is what stands before the value.
+	opening []byte
+	column  int
+	write   valueWriter
+}
+
+// layout returns nil unless every column has one of the binaryTypes.
+func (c columns) layout() *rowLayout {
+	members, described := make([]member, len(c.all)), make([]string, len(c.all))
+	types := make([]uint32, len(c.all))
+	for i, col := range c.all {
+		known, ok := binaryTypes[typeModifier.ReplaceAllString(col.Type, "")]
+		if !ok {
+			return nil
+		}
+		types[i] = known.oid
+		members[i], described[i] = member{name: col.Name, column: i, write: known.write}, quoteLiteral(fmt.Sprint(known.oid, " ", col.Name))
+	}
+	slices.SortFunc(members, func(a, b member) int { return cmp.Or(len(a.name)-len(b.name), strings.Compare(a.name, b.name)) })
+	separator := "{"
+	for i := range members {
+		members[i].opening, separator = append(writeString([]byte(separator), []byte(members[i].name)), ": "...), ", "
+	}
+	return &rowLayout{members: members, types: types, signature: "ARRAY[" + strings.Join(described, ", ") + "]"}
+}
+
+// holdsFor is a condition that the table still has this layout. In another encoding, jsonb's order of names could differ.
+func (l *rowLayout) holdsFor(t *Table) string {
+	return fmt.Sprintf(`(SELECT current_setting('server_encoding') = 'UTF8' AND %s = ARRAY(
+		SELECT atttypid::text || ' ' || attname::text FROM pg_attribute WHERE attrelid = %d::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum))`,
+		l.signature, t.OID)
+}
+
+// rowWriter writes one row after another, each in the memory of the one before.
+type rowWriter struct {
+	layout *rowLayout
+	// values has nil for NULL.
+	values [][]byte
+	text   []byte
+}
+
+// json returns nil for a row that it leaves to PostgreSQL. A record is the number of its
+// columns, and then each one's type, length and value.
+func (w *rowWriter) json(record []byte) []byte {
+	w.values = w.values[:0]
+	if int(binary.BigEndian.Uint32(record)) != len(w.layout.types) {
+		return nil
+	}
+	rest := record[4:]
+	for _, oid := range w.layout.types {
+		if binary.BigEndian.Uint32(rest) != oid {
+			return nil
+		}
+		var value []byte
+		length := int32(binary.BigEndian.Uint32(rest[4:]))
+		if rest = rest[8:]; length >= 0 {
+			value, rest = rest[:length], rest[length:]
+		}
+		w.values = append(w.values, value)
+	}
+	text := w.text[:0]
+	for i := range w.layout.members {
+		m := &w.layout.members[i]
+		text = append(text, m.opening...)
+		if value := w.values[m.column]; value == nil {
+			text = append(text, "null"...)
+		} else if text = m.write(text, value); text == nil {
+			return nil
+		}
+	}
+	text = append(text, '}')
+	w.text = text
+	return text
+}
