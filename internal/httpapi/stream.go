@@ -44,6 +44,9 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, f *reader.Feed) 
 
 	w.Header().Set("Content-Type", eventStream)
 	w.Header().Set("X-Accel-Buffering", "no")
+	// Only now, so that nothing is read ahead for a reader that does not take its first batch.
+	sub.Ahead = f.Lookahead()
+	defer sub.Ahead.Close()
 	for err == nil {
 		if !sendBatch(r.Context(), w, f, batch) || r.Method == http.MethodHead {
 			return nil

@@ -20,6 +20,8 @@ const (
 	expressBytes = answerBytes / 4
 	// An answer over largeBytes does not count against that. There is one at a time.
 	largeBytes = answerBytes / 2
+	// Rows are read ahead only while answers hold less than spareBytes.
+	spareBytes = answerBytes / 2
 	// PieceBytes is how much of an answer is copied out for one write. Rows that fit
 	// in one piece are done with before a reader can stall, so they need no claim.
 	PieceBytes = 30 << 10
@@ -52,7 +54,7 @@ type lane struct {
 	// newestNext alternates. Those who wait longest are served in the end, and yet a
 	// healthy reader need not wait behind a crowd that has stalled.
 	newestNext bool
-	// sending is the claims whose rows can be dropped, oldest first.
+	// sending is the claims whose rows can be dropped: those on offer, and then the oldest first.
 	sending list.List // of *claim
 	// timer is for the end of a turn that someone waits for.
 	timer *time.Timer
@@ -178,6 +180,37 @@ func (c *claim) yield(drop func()) {
 		c.sending = c.lane.sending.PushBack(c)
 		m.admit(c.lane)
 	}
+}
+
+// spare returns a claim for rows that nobody has asked for yet, or nil unless there is plenty of room.
+func (m *memory) spare(bytes int) *claim {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if bytes = inPieces(bytes); m.ordinary.used+bytes > spareBytes || m.ordinary.waiting.Len() > 0 {
+		return nil
+	}
+	c := m.newClaim()
+	m.set(c, &m.ordinary, bytes)
+	return c
+}
+
+// offer is settle and yield for such rows. They count however few they are, get no turn, and are the first to be dropped.
+func (c *claim) offer(bytes int, drop func()) {
+	m := c.memory
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.resize(c, m.laneFor(bytes), max(1, bytes))
+	c.drop, c.sending = drop, c.lane.sending.PushFront(c)
+	m.admit(c.lane)
+}
+
+// reclaim ends an offer, and reports whether the rows are still there.
+func (c *claim) reclaim() bool {
+	m := c.memory
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.set(c, c.lane, c.bytes)
+	return c.bytes > 0
 }
 
 // release may be called more than once, and from any goroutine once the rows are read.

@@ -26,6 +26,15 @@ type Request struct {
 	Member confirm.Member
 	// Ack, if set, is acknowledged instead of the cursor.
 	Ack *cursor.Cursor
+	// Ahead, if set, is the feed's, and has served this subscriber's earlier requests.
+	Ahead *reader.Lookahead
+}
+
+func (req *Request) ask(ctx context.Context, f *reader.Feed, fresh bool) (*reader.Answer, error) {
+	if req.Ahead != nil {
+		return req.Ahead.Batch(ctx, &req.Request, fresh)
+	}
+	return f.Batch(ctx, &req.Request, fresh)
 }
 
 // Batch is the answer to a Request. Beside an error, its fields must not be read.
@@ -54,7 +63,7 @@ func read(ctx context.Context, f *reader.Feed, req Request) (Batch, error) {
 	// Until a start at the oldest row has caught up, what is pruned was never its subscriber's.
 	restartable := req.Start == feed.AtOldest
 	for fresh, roused := expired == nil, false; ; fresh = false {
-		answer, err := f.Batch(ctx, &req.Request, fresh)
+		answer, err := req.ask(ctx, f, fresh)
 		switch {
 		case restartable && req.Start == feed.AtCursor && wasPruned(err):
 			req.Start = feed.AtOldest
