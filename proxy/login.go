@@ -44,7 +44,7 @@ func (s *session) open(conn net.Conn) bool {
 func (s *session) connect(client *handshake, packet pgwire.Startup) error {
 	p := s.proxy
 	dialed := time.Now()
-	server, err := s.dial(packet)
+	server, noticed, err := s.dial(packet)
 	if err != nil {
 		return s.connectFailed(client.conn, err)
 	}
@@ -52,7 +52,7 @@ func (s *session) connect(client *handshake, packet pgwire.Startup) error {
 	clientAddr, serverAddr := client.conn.RemoteAddr(), server.RemoteAddr()
 	config := observe.Config{
 		Shared: &p.shared, Startup: packet, Wait: p.options.Wait, Plaintext: !client.encrypted,
-		Guard: p.options.GuardByDefault, CutOff: s.cutOff,
+		Guard: p.options.GuardByDefault, CutOff: s.cutOff, Noticed: noticed,
 		Session:  tracker.Session{Server: serverAddr.String(), Dialed: dialed},
 		LoggedIn: func(login observe.Login) { s.loggedIn(login, clientAddr, serverAddr) },
 	}
@@ -79,16 +79,17 @@ func (s *session) connect(client *handshake, packet pgwire.Startup) error {
 
 // dial asks for notices if it should. A follower cannot know beforehand that its
 // upstream is a pooler, so it does without them if they are refused.
-func (s *session) dial(packet pgwire.Startup) (upstream.Conn, error) {
+func (s *session) dial(packet pgwire.Startup) (server upstream.Conn, noticed bool, err error) {
 	p := s.proxy
 	if p.askForNotices.Load() && !packet.Replication() {
-		server, err := p.upstream.Connect(s.ctx, packet.With(noticesSetting, "on"))
+		server, err = p.upstream.Connect(s.ctx, packet.With(noticesSetting, "on"))
 		if err != nil || server.First[0] != pgwire.ErrorResponse || !bytes.Contains(server.First, []byte(noticesSetting)) {
-			return server, err
+			return server, true, err
 		}
 		_ = server.Close()
 	}
-	return p.upstream.Connect(s.ctx, packet)
+	server, err = p.upstream.Connect(s.ctx, packet)
+	return server, false, err
 }
 
 func (s *session) connectFailed(client net.Conn, err error) error {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/backoff"
 	"github.com/gapless-feed/gapless/internal/guard"
@@ -55,6 +56,8 @@ type Options struct {
 	// Guard, if set, serves gapless.guard. GuardByDefault turns that on unless a connection sets it.
 	Guard          *guard.Guard
 	GuardByDefault bool
+	// Ahead, if set, is told of commits as they are sent, for the sinks that it can read.
+	Ahead *ahead.Timer
 	// TLS, if set, is offered to clients. TLSRequired refuses those on TCP that decline.
 	TLS         *tls.Config
 	TLSRequired bool
@@ -101,6 +104,7 @@ func New(options Options) (*Proxy, error) {
 	}
 	p := &Proxy{options: options, upstream: servers, metrics: newMetrics(options.Metrics), log: newLogger(options.Logger)}
 	p.shared.Wrote, p.shared.Exceeded, p.shared.Guard = options.Commits.Wrote, p.metrics.exceeded, options.Guard
+	p.shared.Ahead = options.Ahead
 	p.start = p.loops.Start
 	p.sessions.init(options.MaxConnections)
 	return p, nil

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/conninfo"
 	"github.com/gapless-feed/gapless/pgwire"
@@ -113,7 +114,7 @@ func (s *session) stop(why *refusal, farewell []byte) bool {
 var errWaitCancelled = errors.New("a cancel request ended the wait")
 
 // Await implements relay.Owner.
-func (s *session) Await(session *tracker.Session, audience api.Audience) error {
+func (s *session) Await(session *tracker.Session, audience api.Audience, covered *ahead.Commit) error {
 	interruptible, endWait := context.WithCancelCause(s.ctx)
 	defer endWait(nil)
 	ctx, cancel := context.WithTimeout(interruptible, s.proxy.options.WaitTimeout)
@@ -121,7 +122,7 @@ func (s *session) Await(session *tracker.Session, audience api.Audience) error {
 	s.setEndWait(endWait)
 	defer s.setEndWait(nil)
 
-	err := s.proxy.options.Commits.Await(ctx, session, audience)
+	err := s.proxy.options.Commits.Await(ahead.Awaiting(ctx, covered), session, audience)
 	if err != nil && errors.Is(err, ctx.Err()) && errors.Unwrap(err) == nil {
 		// A bare "context canceled" would tell the application nothing.
 		return errors.New("the transaction committed, but subscribers may not have seen it yet: " + context.Cause(ctx).Error())

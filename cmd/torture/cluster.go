@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -24,6 +26,9 @@ const (
 	feedName = "events"
 	// sidecarCount is the number of full sidecars.
 	sidecarCount = 3
+	// The first farSidecars are roundTrip from the database, so that they read ahead of commits.
+	farSidecars = 2
+	roundTrip   = time.Millisecond
 	// applicationName tells the test's own connections from the sidecars'.
 	applicationName = "torture"
 )
@@ -44,6 +49,8 @@ type cluster struct {
 	// links lead to the database: one for each full sidecar, one for the writers that
 	// bypass them, and then one for each follower.
 	links []*rig.Link
+	// delays stand between the far sidecars and their links.
+	delays []*rig.Delay
 
 	// history is held to replace primary or its data, and to prune under load.
 	history sync.Mutex
@@ -99,7 +106,15 @@ func (c *cluster) serve(link *rig.Link, settings string) (*rig.Sidecar, error) {
 	if err := os.WriteFile(config, []byte(settings+"drain_timeout: 1s\n"), 0o600); err != nil {
 		return nil, err
 	}
-	return rig.Command{Binary: c.binary, Args: []string{"--config", config, "--upstream", dsnAt(link.Addr())}}.Serve()
+	upstream := link.Addr()
+	if len(c.sidecars) < farSidecars && runtime.GOOS == "linux" {
+		delay, err := rig.OpenDelay(upstream, roundTrip)
+		if err != nil {
+			return nil, err
+		}
+		c.delays, upstream = append(c.delays, delay), delay.Addr()
+	}
+	return rig.Command{Binary: c.binary, Args: []string{"--config", config, "--upstream", dsnAt(upstream)}}.Serve()
 }
 
 // entrances lists the full sidecars and then the followers. Reports number them so.
@@ -122,6 +137,9 @@ func (c *cluster) close() error {
 	}
 	for _, link := range links {
 		link.Close()
+	}
+	for _, delay := range c.delays {
+		delay.Close()
 	}
 	var err error
 	if c.dir != nil {

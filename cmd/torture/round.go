@@ -63,6 +63,7 @@ func (r *round) run(ctx context.Context) (err error) {
 		return errors.New("interrupted")
 	}
 	r.tally()
+	r.countReadsAhead(ctx)
 	verdict := "ok"
 	if err = errors.Join(err, r.cluster.sidecarFault()); err != nil {
 		verdict = "FAILED"

@@ -7,6 +7,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,6 +42,7 @@ type waiter func(*round, context.Context, *rig.Sidecar, txnID) error
 
 var waiters = []weighted[waiter]{
 	{"automatic", 2, (*round).waitInCommit},
+	{"automatic, after BEGIN", 2, (*round).waitInBlock},
 	{"POST /wait", 1, (*round).waitAfterCommit},
 }
 
@@ -65,6 +68,33 @@ func (r *round) writeAndWait(ctx context.Context, random *rand.Rand) {
 
 func (r *round) waitInCommit(ctx context.Context, sidecar *rig.Sidecar, txn txnID) error {
 	return waitingFor(ctx, sidecar, "all", func(conn *pgx.Conn) error { return r.commitOne(ctx, conn, txn) })
+}
+
+// waitInBlock shows the proxy its feed before the commit, so that a read can go beside that.
+func (r *round) waitInBlock(ctx context.Context, sidecar *rig.Sidecar, txn txnID) error {
+	return waitingFor(ctx, sidecar, "all", func(conn *pgx.Conn) error {
+		t := &transaction{id: txn, conn: conn, record: &r.record}
+		t.exec(ctx, "BEGIN")
+		t.exec(ctx, insertReturning, txn)
+		t.commitBy(ctx, statement("COMMIT"))
+		return t.err
+	})
+}
+
+var readsAhead = regexp.MustCompile(`(?m)^gapless_reads_ahead_total\{.*outcome="(\w+)"\} (\d+)$`)
+
+// countReadsAhead shows how much of that the round has met. A sidecar that was restarted has lost its count.
+func (r *round) countReadsAhead(ctx context.Context) {
+	for _, sidecar := range r.cluster.sidecars {
+		_ = send(ctx, http.MethodGet, sidecar.URL()+"/metrics", nil, func(body io.Reader) error {
+			text, err := io.ReadAll(body)
+			for _, series := range readsAhead.FindAllStringSubmatch(string(text), -1) {
+				count, _ := strconv.Atoi(series[2])
+				r.counts.add(totals, "reads ahead of a commit, at least: "+series[1], count)
+			}
+			return err
+		})
+	}
 }
 
 // waitingFor calls use with a connection whose commits wait. It fails if a wait does.

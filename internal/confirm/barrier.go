@@ -10,6 +10,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/backoff"
+	"github.com/gapless-feed/gapless/internal/cursor"
 )
 
 const (
@@ -26,7 +27,7 @@ func (h *Hub) Wait(ctx context.Context, feedName string, audience api.Audience) 
 	if err != nil {
 		return nil, err
 	}
-	w, err := h.wait(ctx, audience.Names, feed)
+	w, err := h.wait(ctx, scope{names: audience.Names}, feed)
 	if err != nil {
 		return nil, err
 	}
@@ -36,20 +37,25 @@ func (h *Hub) Wait(ctx context.Context, feedName string, audience api.Audience) 
 // WaitEverywhere is Wait on every feed of every sidecar of the database. A name
 // need only be known on one of them.
 func (h *Hub) WaitEverywhere(ctx context.Context, audience api.Audience) error {
+	return h.WaitThrough(ctx, audience, cursor.Instant{})
+}
+
+// WaitThrough is WaitEverywhere for only what had committed at an instant, unless that is zero.
+func (h *Hub) WaitThrough(ctx context.Context, audience api.Audience, instant cursor.Instant) error {
 	if audience.Off() {
 		return nil
 	}
-	_, err := h.wait(ctx, audience.Names, nil)
+	_, err := h.wait(ctx, scope{names: audience.Names, after: instant}, nil)
 	return err
 }
 
 // wait is on one feed, or on all if that is nil. It fails at once if the one is not
 // served. It outwaits the troubles of others, since their subscribers' leases will end.
-func (h *Hub) wait(ctx context.Context, names []string, feed Feed) (*wait, error) {
-	if len(names) == 0 {
-		names = nil
+func (h *Hub) wait(ctx context.Context, about scope, feed Feed) (*wait, error) {
+	if len(about.names) == 0 {
+		about.names = nil
 	}
-	w, err := h.begin(ctx, names, feed)
+	w, err := h.begin(ctx, about, feed)
 	if err != nil {
 		h.with(func(n *node, _ time.Time) { n.finish(w, nil) })
 		h.metrics.waited(outcomeUnavailable, time.Since(w.began))
@@ -76,15 +82,15 @@ func (h *Hub) wait(ctx context.Context, names []string, feed Feed) (*wait, error
 
 // begin starts a wait, and reads the tail of its feed if it has one. That read may
 // find the table renamed or replaced; the wait then starts again, for the new one.
-func (h *Hub) begin(ctx context.Context, names []string, feed Feed) (w *wait, err error) {
+func (h *Hub) begin(ctx context.Context, about scope, feed Feed) (w *wait, err error) {
 	if feed == nil {
-		h.with(func(n *node, now time.Time) { w = n.begin(now, scope{names: names}) })
+		h.with(func(n *node, now time.Time) { w = n.begin(now, about) })
 		return w, nil
 	}
 	for {
 		unchanged := false
 		h.with(func(n *node, now time.Time) {
-			about := scope{table: n.keyOf(now, feed), names: names, oid: feed.OID()}
+			about.table, about.oid = n.keyOf(now, feed), feed.OID()
 			if w != nil {
 				if unchanged = w.table == about.table && w.oid == about.oid; unchanged {
 					return
@@ -145,7 +151,7 @@ func (h *Hub) keepReading(ctx context.Context, w *wait, feed Feed) {
 }
 
 func (h *Hub) read(ctx context.Context, w *wait, feed Feed) error {
-	target, err := feed.Barrier(ctx)
+	target, err := feed.Barrier(ctx, w.after)
 	if err == nil {
 		h.with(func(n *node, now time.Time) { n.tailWasRead(now, w, feed, target) })
 	}

@@ -2,7 +2,7 @@
 // writer wait until they have applied its commit, on this sidecar and all others.
 //
 // The invariant: once a wait has passed, no cache whose lease is still running
-// lacks what had committed before the wait began.
+// lacks what had committed before the wait began, or at the instant that it was given.
 //
 // PostgreSQL delivers NOTIFYs to all listeners in one order. Sidecars use that as
 // a shared log, from which each builds the same roster of who may hold a lease.
@@ -40,8 +40,9 @@ type Feed interface {
 	OID() uint32
 	// Wake asks for a tail read soon.
 	Wake()
-	// Barrier returns the position after a tail read begun after the call.
-	Barrier(ctx context.Context) (cursor.Position, error)
+	// Barrier returns the position after a tail read that began after the call, or
+	// that sees all which had committed at an instant, unless that is zero.
+	Barrier(ctx context.Context, after cursor.Instant) (cursor.Position, error)
 	// Position returns the latest position, with no read.
 	Position() cursor.Position
 	// Lacks counts the ids that had committed at target and that ack does not

@@ -32,7 +32,7 @@ func (f *tenant) Key() string  { f.calls.Add(1); return f.name + ".events" }
 func (f *tenant) OID() uint32  { f.calls.Add(1); return f.oid }
 func (f *tenant) Wake()        { f.calls.Add(1) }
 
-func (f *tenant) Barrier(ctx context.Context) (cursor.Position, error) {
+func (f *tenant) Barrier(ctx context.Context, _ cursor.Instant) (cursor.Position, error) {
 	if f.calls.Add(1); f.locked.Load() {
 		f.blocked.Add(1)
 		defer f.blocked.Add(-1)

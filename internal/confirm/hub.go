@@ -110,6 +110,21 @@ func (h *Hub) Wrote() {
 	}
 }
 
+// Committing wakes the other sidecars for a commit that is under way; Wrote must still follow.
+// If the commit waits, the roster is refreshed meanwhile.
+func (h *Hub) Committing(waits bool) {
+	if waits {
+		h.Wrote() // that holds back the next wake, which would be in the way of the wait's question
+	}
+	h.with(func(n *node, now time.Time) {
+		if waits {
+			n.refreshRoster(now)
+		} else if n.conn != nil && h.hasPeers.Load() {
+			n.wrote()
+		}
+	})
+}
+
 // Acknowledge is Renew with no renewal: waits count the cursor, and the lease runs on to its end.
 func (h *Hub) Acknowledge(feedName string, m Member, ack cursor.Cursor) {
 	if feed, table, err := h.find(feedName); err == nil {
@@ -178,7 +193,7 @@ func (h *Hub) join(ctx context.Context, feed Feed, sub *subscriber) error {
 	if readAt.IsZero() || !backoff.Sleep(ctx, time.Until(readAt)) {
 		return ctx.Err()
 	}
-	mustHold, err := feed.Barrier(ctx)
+	mustHold, err := feed.Barrier(ctx, cursor.Instant{})
 	if err == nil {
 		h.with(func(*node, time.Time) { sub.finishJoin(stageChanges, mustHold) })
 	}

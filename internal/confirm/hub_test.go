@@ -31,12 +31,14 @@ type counter struct {
 	wakes   atomic.Int64
 }
 
-func (c *counter) Name() string                                     { return c.name }
-func (c *counter) Key() string                                      { return table }
-func (c *counter) OID() uint32                                      { return 1 }
-func (c *counter) Wake()                                            { c.wakes.Add(1) }
-func (c *counter) Position() cursor.Position                        { return at(c.commits.Load()).Position }
-func (c *counter) Barrier(context.Context) (cursor.Position, error) { return c.Position(), nil }
+func (c *counter) Name() string              { return c.name }
+func (c *counter) Key() string               { return table }
+func (c *counter) OID() uint32               { return 1 }
+func (c *counter) Wake()                     { c.wakes.Add(1) }
+func (c *counter) Position() cursor.Position { return at(c.commits.Load()).Position }
+func (c *counter) Barrier(context.Context, cursor.Instant) (cursor.Position, error) {
+	return c.Position(), nil
+}
 
 func (c *counter) Lacks(ack cursor.Cursor, target cursor.Position) int64 {
 	return max(target.High-ack.High, 0)

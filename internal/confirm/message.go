@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
 )
 
 // A payload is ASCII, so that it passes through any database encoding. Its first
@@ -18,6 +20,7 @@ const (
 	maxPayloadBytes = 7_999 // PostgreSQL's limit
 	maxRecordBytes  = maxPayloadBytes - 100
 	maxSpan         = 365 * 24 * time.Hour
+	instantFormat   = "%d.%d.%d"
 )
 
 // sidecarID names one connection of one sidecar. It is never used again.
@@ -68,7 +71,7 @@ type record struct {
 	// subscribers go by the key "seat" on the wire.
 	subscribers []subscriberID
 
-	// Released sidecars skip the fields below.
+	// Released sidecars skip the fields below, and the scope's after.
 	oid        uint32
 	rename     rename
 	generation uint64
@@ -100,6 +103,9 @@ func (r record) String() string {
 	}
 	if r.oid > 0 {
 		put("oid", strconv.FormatUint(uint64(r.oid), 10))
+	}
+	if after := r.scope.after; after != (cursor.Instant{}) {
+		put("after", fmt.Sprintf(instantFormat, after.Started, after.Life, after.Ended))
 	}
 	put("was", url.QueryEscape(r.rename.from))
 	put("now", url.QueryEscape(r.rename.to))
@@ -195,6 +201,9 @@ func (r *record) set(key, escaped string) error {
 		r.epoch, err = parseUint32(value)
 	case "oid":
 		r.oid, err = parseUint32(value)
+	case "after":
+		after := &r.scope.after
+		_, err = fmt.Sscanf(value, instantFormat, &after.Started, &after.Life, &after.Ended)
 	case "was":
 		r.rename.from = value
 	case "now":

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/gapless-feed/gapless/internal/cursor"
 )
 
 // Sidecars of different releases share a database during an upgrade.
@@ -15,7 +17,8 @@ answer to=CD34 round=3 seat=t/a/
 claim to=CD34 owner=EF56 ms=1500 flag=1 seat=t/a/1
 breach generation=ffffffffffffffff epoch=2
 join oid=16384 seat=t/a/1
-rename ms=1500 was=app.t now=t`
+rename ms=1500 was=app.t now=t
+ask round=4 after=1700000000000000.4294967295.731`
 
 func TestPayloadFormat(t *testing.T) {
 	m := message{version: 1, from: "AB12", serial: 7, horizon: 11 * time.Second, records: []record{
@@ -27,6 +30,7 @@ func TestPayloadFormat(t *testing.T) {
 		{kind: kindBreach, generation: 1<<64 - 1, epoch: 2},
 		{kind: kindJoin, oid: 16384, subscribers: []subscriberID{{"t", Member{"a", "1"}}}},
 		{kind: kindRename, span: 1500 * time.Millisecond, rename: rename{"app.t", "t"}},
+		{kind: kindAsk, round: 4, scope: scope{after: cursor.Instant{Started: 1700000000000000, Life: 1<<32 - 1, Ended: 731}}},
 	}}
 	if got := m.encode(); len(got) != 1 || got[0] != goldenPayload {
 		t.Errorf("encoded as %q", got)
@@ -40,7 +44,7 @@ func TestGarbageIsRefused(t *testing.T) {
 	for _, payload := range []string{
 		"", "hello", "gapless 1 a 1", "gapless x a 1 1", "gapless 1  1 1", "gapless 1 a 1 -1", "gapless 1 a 1 99999999999999999",
 		"gapless 1 a 1 1\njoin seat=a/b", "gapless 1 a 1 1\nask name=%zz", "gapless 1 a 1 1\nbye ms=soon",
-		"gapless 1 a 1 1\nbreach generation=1 epoch=4294967296",
+		"gapless 1 a 1 1\nbreach generation=1 epoch=4294967296", "gapless 1 a 1 1\nask after=1.2",
 	} {
 		if m, err := decode(payload); err == nil {
 			t.Errorf("%q decoded as %+v", payload, m)

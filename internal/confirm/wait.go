@@ -17,12 +17,14 @@ const (
 	rosterPatience = 250 * time.Millisecond
 )
 
-// scope is the subscribers that a wait is for.
+// scope is the subscribers and the commits that a wait is for.
 type scope struct {
 	table string   // "" for every table
 	names []string // sorted; nil for every name
 	// oid is the table's, if known. A question to other sidecars does not carry it.
 	oid uint32
+	// after, unless zero, is known to be after the commits. A read that sees as much need not be made again.
+	after cursor.Instant
 }
 
 // covers goes by the key alone, as a sidecar does that answers a question.
@@ -106,11 +108,15 @@ func (w *wait) confirm(who subscriberID) {
 func (n *node) begin(now time.Time, about scope) *wait {
 	w := newWait(now, about)
 	n.waits[w] = struct{}{}
+	n.refreshRoster(now)
+	n.review(now, w)
+	return w
+}
+
+func (n *node) refreshRoster(now time.Time) {
 	if conn := n.conn; conn != nil {
 		conn.refresh(now, maxRosterAge/2)
-		n.review(now, w)
 	}
-	return w
 }
 
 // tailWasRead takes the result of a tail read begun after the wait.

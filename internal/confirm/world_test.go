@@ -54,7 +54,7 @@ func (s *sidecar) OID() uint32               { return cmp.Or(s.oid, 1) }
 func (s *sidecar) Wake()                     {}
 func (s *sidecar) Position() cursor.Position { return at(s.read).Position }
 
-func (s *sidecar) Barrier(context.Context) (cursor.Position, error) {
+func (s *sidecar) Barrier(context.Context, cursor.Instant) (cursor.Position, error) {
 	s.read = s.world.commits
 	return s.Position(), nil
 }
@@ -64,7 +64,7 @@ func (s *sidecar) Lacks(ack cursor.Cursor, target cursor.Position) int64 {
 }
 
 func (s *sidecar) tail() cursor.Position {
-	position, _ := s.Barrier(context.Background())
+	position, _ := s.Barrier(context.Background(), cursor.Instant{})
 	return position
 }
 

@@ -26,6 +26,19 @@ func (s Snapshot) Ended() Ended {
 	return Ended(count)
 }
 
+// Instant places a snapshot among those of any sidecar. The zero value is unknown.
+type Instant struct {
+	// Started is when the server did, in microseconds. A copy of a stopped server has the same Life.
+	Started int64
+	Life    ServerLife
+	Ended   Ended
+}
+
+// Sees reports whether a snapshot at i is known to see every commit that one at other does.
+func (i Instant) Sees(other Instant) bool {
+	return other != Instant{} && i.Started == other.Started && i.Life == other.Life && i.Ended >= other.Ended
+}
+
 // XID is a transaction id with its epoch.
 type XID int64
 

@@ -85,7 +85,7 @@ func (r *run) settled() bool {
 // sequence does not show.
 func (r *run) glanceCanAnswer() bool {
 	in := r.m.opts.Inbox
-	return r.tail.Table.Sequence.Grant == "" && Ticket(in.readTicket.Load()) <= r.m.view.Ticket && in.wakes.Load() == 0
+	return r.tail.Table.Sequence.Grant == "" && Ticket(in.readTicket.Load()) <= r.m.view.Ticket && in.wakes.Load() == 0 && in.cover.Load() == nil
 }
 
 func (r *run) awaitsGlance() bool { return r.steady() && r.settled() && r.glanceCanAnswer() }

@@ -29,6 +29,10 @@ type Inbox struct {
 	// wakes counts the hints since the latest read began.
 	wakes                                     atomic.Int64
 	locksWanted, inspectionWanted, sawDeleted atomic.Bool
+	// cover is nil unless a commit has yet to be judged against the read that went ahead of it.
+	cover atomic.Pointer[cover]
+	// behind is the backend that the next read is parked behind, or 0.
+	behind atomic.Uint32
 
 	mu           sync.Mutex
 	observations []tracker.Observation
@@ -76,17 +80,23 @@ func (in *Inbox) Deleted() { in.sawDeleted.Store(true) }
 
 // Observe takes an observation from the proxy.
 func (in *Inbox) Observe(o tracker.Observation) {
+	if filling := in.queue(o); filling || o.Kind == tracker.Ended {
+		in.Wake()
+	}
+}
+
+func (in *Inbox) queue(o tracker.Observation) (filling bool) {
+	if o.Kind == tracker.Ended || o.Kind == tracker.Abandoned {
+		in.behind.CompareAndSwap(o.Session.PID, 0) // or the read would wait for its next transaction
+	}
 	in.mu.Lock()
+	defer in.mu.Unlock()
 	if len(in.observations) < maxObservations {
 		in.observations = append(in.observations, o)
 	} else {
 		in.dropped++
 	}
-	filling := len(in.observations) >= maxObservations/4
-	in.mu.Unlock()
-	if filling || o.Kind == tracker.Ended {
-		in.Wake()
-	}
+	return len(in.observations) >= maxObservations/4
 }
 
 // Named is Wake, with word that rows may have committed among these ids. It settles

@@ -32,6 +32,8 @@ type Options struct {
 type Reporter interface {
 	// Read reports a read of the tail: its new rows, and the ids that it proved dead.
 	Read(rows int, deaths tracker.Deaths)
+	// ReadAhead reports whether a read that went ahead of a commit's reply found its rows.
+	ReadAhead(inTime bool)
 	DroppedObservations(count int)
 	// Reused reports rows at ids that the feed had passed.
 	Reused(ids idset.Set)

@@ -13,7 +13,7 @@ import (
 	"testing"
 )
 
-var lostEvent = regexp.MustCompile(`seed \d+: subscriber \d (passed id|lacks id).*`)
+var lostEvent = regexp.MustCompile(`seed \d+: (subscriber \d (passed|lacks) id|sidecar \d will not read id).*`)
 
 // Each case compiles the core without one guard, so the product needs no switch for it.
 func TestSimulationCatchesAMissingGuard(t *testing.T) {
@@ -30,6 +30,10 @@ func TestSimulationCatchesAMissingGuard(t *testing.T) {
 		"a cursor is moved past the horizon":       {"batch.go", "page.Scanned(t.horizon.within(c, due))", "page.Scanned(due)"},
 		"a glance overlooks an open id":            {"glance.go", "t.Open().Empty() && t.Issued() <= max(t.Last(), t.Clear())", "t != nil"},
 		"a glance overlooks a new id":              {"glance.go", "seen.Reach == issued ||", "seen.Reach >= issued ||"},
+		"any read ahead passes for a later one":    {"ahead.go", " && idset.FromRanges(rows).Minus(v.Tail.found).Empty()", ""},
+		"a read that was too early is the last":    {"ahead.go", "if !inTime {", "if false {"},
+		"an older snapshot serves a wait":          {"../cursor/snapshot.go", " && i.Ended >= other.Ended", ""},
+		"a read that was cut short serves a wait":  {"ahead.go", "v.Serving && t.Complete &&", "v.Serving &&"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			original, err := filepath.Abs(c.file)

@@ -9,13 +9,17 @@ const (
 	fenceLatest  = 250 * time.Millisecond
 	// fenceAtHorizon is how often they are listed while a crowd of gaps holds cursors back.
 	fenceAtHorizon = 5 * time.Millisecond
-	// Commits get a read each until they come faster than one a wakeInterval, for
-	// more than wakeBurst. Then they share reads, and leave the processor to the writers.
-	wakeInterval = 4 * time.Millisecond
-	wakeBurst    = 16 * wakeInterval
-	// A read that heavyWakes wakes share shows a heavy load, and earns a longer rest.
-	heavyWakes    = 16
-	heavyInterval = 10 * time.Millisecond
+	// Commits get a read each until they come faster than one an interval, for more than
+	// wakeBurst. Then they share reads. The interval is longer while reads find nothing, and
+	// longest under a heavy load, which needs the processor for its writers.
+	fruitfulInterval = time.Millisecond
+	emptyInterval    = 4 * time.Millisecond
+	heavyInterval    = 10 * time.Millisecond
+	wakeBurst        = 64 * time.Millisecond
+	// fruitfulTime is how long after a row the reads count as finding some.
+	fruitfulTime = 8 * time.Millisecond
+	// A load is heavy once wakes have come faster than one a heavyWake for wakeBurst. Most commits bring two.
+	heavyWake = time.Second / 6_000
 	// A survey is followed by none for surveyRest times its own length, and at least surveySoonest.
 	surveyRest    = 200
 	surveySoonest = time.Second
@@ -28,10 +32,14 @@ const (
 type schedule struct {
 	// readAt is when the latest read of the tail began; zero if one is due at once.
 	readAt time.Time
+	// foundAt is when the latest one that found a row began.
+	foundAt time.Time
 	// fencedAt is when the locks were last listed.
 	fencedAt time.Time
 	// paidUntil is when the reads that commits caused so far are paid for.
 	paidUntil time.Time
+	// floodUntil is when the wakes so far would have ended, at one a heavyWake.
+	floodUntil time.Time
 	// surveyAt is when a read next looks for rows from the very bottom. That walks all
 	// that pruning has left in the index, which an old snapshot can make long.
 	surveyAt time.Time
@@ -45,6 +53,7 @@ func (r *run) next(now time.Time) (Step, time.Time) {
 	if r.starting != nil {
 		return r.nextToStart(now)
 	}
+	r.judgeCover()
 	fenceAt, fencing := r.nextFence()
 	readAt := r.nextRead()
 	// A fence that is due comes first, but never twice running: reads must not starve.
@@ -90,14 +99,15 @@ func (r *run) nextRead() time.Time {
 
 // charge makes a read that so many wakes caused delay the next ones.
 func (s *schedule) charge(wakes int64, now time.Time) {
-	if s.paidUntil.Before(now) {
-		s.paidUntil = now
-	}
-	rest := wakeInterval
-	if wakes >= heavyWakes {
+	flood := min(max(s.floodUntil.Sub(now), 0)+time.Duration(wakes)*heavyWake, 2*wakeBurst)
+	rest := emptyInterval
+	switch s.floodUntil = now.Add(flood); {
+	case flood > wakeBurst:
 		rest = heavyInterval
+	case now.Sub(s.foundAt) < fruitfulTime:
+		rest = fruitfulInterval
 	}
-	s.paidUntil = s.paidUntil.Add(rest)
+	s.paidUntil = now.Add(max(s.paidUntil.Sub(now), 0) + rest)
 }
 
 // nextFence returns when the locks are next listed, if anything waits for that.

@@ -48,6 +48,8 @@ type modelTxn struct {
 	// through is the sidecar that sees it, if any. murky says that the proxy cannot prove its outcome.
 	through *modelSidecar
 	murky   bool
+	// ahead is nil unless a read went beside its commit.
+	ahead *modelAhead
 	// deletes are the hashes of the rows that it deletes.
 	deletes []uint64
 	began   moment

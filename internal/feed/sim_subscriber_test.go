@@ -49,6 +49,7 @@ func (s *modelSubscriber) turn() {
 	case s.sidecar == nil:
 		s.sidecar = w.sidecars[w.random.IntN(len(w.sidecars))]
 		s.inbox, s.asked, s.ticket, s.view = s.sidecar.inbox, w.moment, 0, nil
+		s.confirmWithNoRead()
 		if view := s.sidecar.machine.View(); w.calm || w.oneIn(2) || view.NeedsFreshRead(new(s.request())) {
 			s.ticket = s.inbox.request(s.cursor == "" || w.oneIn(2))
 		} else {
@@ -95,7 +96,7 @@ func (s *modelSubscriber) ask(t *Tail) {
 			return
 		}
 	} else if s.ticket != 0 && t.Complete {
-		s.confirm(t, req.Cursor, reading)
+		s.confirm(t, req.Cursor, reading, s.asked)
 	}
 	batch, ok := t.FromMemory(&req)
 	if !ok && reading == nil {
@@ -142,21 +143,22 @@ func (s *modelSubscriber) loadSnapshot(t *Tail, reading *modelReading) {
 	}
 }
 
-// confirm does what a wait does: if the cursor lacks nothing, the wait passes.
-func (s *modelSubscriber) confirm(t *Tail, ack cursor.Cursor, reading *modelReading) {
+// confirm does what a wait does for the commits before a moment: if the cursor lacks nothing, it passes.
+func (s *modelSubscriber) confirm(t *Tail, ack cursor.Cursor, reading *modelReading, before moment) (passed bool) {
 	if ack.Issuer != t.Issuer {
 		var err error
 		if reading == nil {
-			return
+			return false
 		}
 		if ack, err = t.Vouch(s.w.ctx, reading, ack); err != nil {
-			return
+			return false
 		}
 	}
-	if t.Lacks(ack, t.Position) == 0 {
+	if passed = t.Lacks(ack, t.Position) == 0; passed {
 		s.w.seen["waits that passed"]++
-		s.wantAllBefore(s.asked, "a wait passed")
+		s.wantAllBefore(before, "a wait passed")
 	}
+	return passed
 }
 
 func (s *modelSubscriber) reload(refusal *RefusalError) {

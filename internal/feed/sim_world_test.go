@@ -49,6 +49,10 @@ type world struct {
 	upsets         int
 	unsettledUntil moment
 
+	// covered is the latest commit that a read went ahead of, and sighted the latest that such a read found.
+	covered *modelAhead
+	sighted sighting
+
 	seen      map[string]int
 	tracing   bool
 	trace     []string
@@ -127,6 +131,7 @@ var actions = []action{
 	{200, func(w *world) { w.subscribers[w.random.IntN(len(w.subscribers))].turn() }},
 	{40, (*world).serve},
 	{120, (*world).write},
+	{15, (*world).commitAhead},
 	{12, (*world).prune},
 	{10, (*world).burn},
 	{10, func(w *world) { w.db.shownDeleted = w.db.deletedRows }},
@@ -154,6 +159,7 @@ func (w *world) play(length int) {
 	for ; length > 0 && w.violation == ""; length-- {
 		w.tick()
 		deck[w.random.IntN(len(deck))](w)
+		w.watchCover()
 	}
 	w.settle()
 }
@@ -300,7 +306,9 @@ func (w *world) end(txn *modelTxn, commit bool) {
 		}
 		w.deleteRows(txn, false)
 	}
-	txn.observe(tracker.Observation{Kind: tracker.Ended, Outcome: outcome})
+	if !w.cover(txn, outcome) {
+		txn.observe(tracker.Observation{Kind: tracker.Ended, Outcome: outcome})
+	}
 }
 
 func (w *world) commitRow(id int64, xid uint64) {

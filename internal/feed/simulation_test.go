@@ -36,7 +36,7 @@ func TestSimulation(t *testing.T) {
 		"deliveries", "deaths by witness", "deaths by fence", "reloads", "breaches", "waits that passed", "requests that a glance answered",
 		"deaths past an idle holder", "reads that passed over old holes", "reads that a keeper's end undid", "reads that waited for a list",
 		"crowds that became old holes", "crowds that held cursors back", "reads of a feed that has been paused", "cursors that would be too large",
-		"views that a filter slept through",
+		"views that a filter slept through", "reads ahead that were in time", "reads ahead that were too early", "waits that needed no read",
 	} {
 		if seen[what] == 0 && *seeds >= 100 {
 			t.Errorf("the simulation met no %s", what)

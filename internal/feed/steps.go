@@ -126,6 +126,8 @@ type TailQuery struct {
 	Since cursor.Snapshot
 	// Statistics asks for them, and for the highest row. They cost more than the rest, so only some reads do.
 	Statistics bool
+	// Behind, unless 0, is a backend whose transaction the snapshot should briefly wait for. Nothing rests on that.
+	Behind uint32
 }
 
 // TailResult is one snapshot's answer to a TailQuery.

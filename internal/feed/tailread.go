@@ -42,6 +42,8 @@ func (r *run) beginRead(now time.Time) Step {
 	// Requests and wakes are taken before observations, and those before the snapshot.
 	// So a read knows of every transaction that had ended when it was asked for.
 	step := r.m.begin()
+	r.m.opts.Inbox.cover.Store(nil)
+	behind := r.m.opts.Inbox.behind.Swap(0)
 	if wakes := r.m.opts.Inbox.wakes.Swap(0); wakes > 0 && step.ticket == r.m.view.Ticket {
 		r.schedule.charge(wakes, now)
 	}
@@ -52,7 +54,7 @@ func (r *run) beginRead(now time.Time) Step {
 	}
 
 	read := &ReadTail{step: step, read: r.tracker.BeginRead(), needs: r.tracker.Needs(), survey: survey, began: now}
-	read.Query = TailQuery{Limit: tailLimit, Floor: r.searchFrom, Top: r.deletions.top, Since: r.tail.snapshot}
+	read.Query = TailQuery{Limit: tailLimit, Floor: r.searchFrom, Top: r.deletions.top, Since: r.tail.snapshot, Behind: behind}
 	r.aim(read)
 	if survey {
 		read.Query.Floor = idset.MinID
@@ -70,7 +72,9 @@ func (r *run) readTail(step *ReadTail, result TailResult, now time.Time) {
 		r.held, r.schedule.readAt = nil, time.Time{}
 		return
 	}
-	r.schedule.readAt = step.began
+	if r.schedule.readAt = step.began; len(result.Events) > 0 {
+		r.schedule.foundAt = step.began
+	}
 	if step.survey {
 		r.schedule.surveyAt = step.began.Add(max(surveySoonest, surveyRest*now.Sub(step.began)))
 	}
@@ -115,7 +119,7 @@ func (r *run) apply(step *ReadTail, result TailResult) {
 	t.issued, t.clear = r.tracker.Issued(), r.tracker.Clear()
 	t.OpenSince, _ = r.tracker.OpenSince()
 	t.Complete, t.ReadAt = !result.Cut && !step.partial, step.began
-	t.snapshot, t.ended = result.Snapshot, result.Snapshot.Ended()
+	t.snapshot, t.ended, t.found = result.Snapshot, result.Snapshot.Ended(), found
 	r.noteEmptyHoles(step, result, scanned)
 	r.weighCrowd(step.began)
 

@@ -73,6 +73,8 @@ type Tail struct {
 	// snapshot is the read's, and ended is its count.
 	snapshot cursor.Snapshot
 	ended    cursor.Ended
+	// found is the ids of the rows that the read brought.
+	found idset.Set
 
 	// issued is the highest id known to have been handed out; at least High.
 	issued int64

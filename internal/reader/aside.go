@@ -56,7 +56,7 @@ func (d *driver) attempt(ctx context.Context, f *Feed) bool {
 }
 
 func (d *driver) runSlow(ctx context.Context, f *Feed) (ended bool) {
-	if len(d.driven) == 1 { // it delays nobody, and its plans are here
+	if unpark(f.step); len(d.driven) == 1 { // it delays nobody, and its plans are here
 		return d.runHere(ctx, f, d.askPatiently)
 	}
 	d.runAside(ctx, f)
@@ -128,6 +128,7 @@ func (d *driver) slowLimit() time.Duration {
 func (d *driver) conclude(result outcome) (ended bool) {
 	f, now := result.feed, time.Now()
 	if store.IsLockTimeout(result.err) {
+		unpark(f.step)
 		d.awaitLock(f, now.Add(-result.took))
 		f.failIfLockedOut(now)
 		return false

@@ -92,15 +92,6 @@ func fromMemory(t *feed.Tail, req *feed.Request, room *claim) (feed.Batch, bool)
 	return t.FromMemory(&shorter)
 }
 
-// Barrier returns the feed's position after a complete read begun after the call.
-func (f *Feed) Barrier(ctx context.Context) (cursor.Position, error) {
-	v, err := f.reconfirm(ctx, completeRead)
-	if err != nil {
-		return cursor.Position{}, err
-	}
-	return v.Tail.Position, nil
-}
-
 // Position returns the feed's position after its latest read.
 func (f *Feed) Position() cursor.Position {
 	if t := f.view.Load().Tail; t != nil {

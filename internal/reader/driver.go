@@ -50,6 +50,7 @@ type driver struct {
 	// sharedTook is how long the latest statement for all feeds took.
 	sharedTook time.Duration
 
+	distance  distance
 	glances   glances
 	sweep     sweep
 	discovery discovery
@@ -138,7 +139,7 @@ func (d *driver) drive(ctx context.Context) error {
 				d.enqueue(f)
 			}
 		}
-		wake := earliest(d.watchLocks(ctx), d.glance(ctx), d.discover(ctx), d.sweepOn(ctx), d.earliestDue)
+		wake := earliest(d.watchLocks(ctx), d.glance(ctx), d.discover(ctx), d.sweepOn(ctx), d.measure(ctx), d.earliestDue)
 		if len(d.routine) > 0 {
 			wake = time.Time{}
 		} else {

@@ -43,9 +43,14 @@ type glances struct {
 }
 
 // Wrote reports a commit that may have written to any feed. It never blocks.
-func (r *Reader) Wrote() {
+func (r *Reader) Wrote() { r.wroteBeside(nil) }
+
+// wroteBeside is Wrote for a commit that one feed has already been told of.
+func (r *Reader) wroteBeside(told *Feed) {
 	if f := r.hot.Load(); f != nil {
-		f.Wake()
+		if f != told {
+			f.Wake()
+		}
 		if r.hotIsAll.Load() {
 			return
 		}

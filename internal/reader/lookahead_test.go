@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/gapless-feed/gapless/internal/config"
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/internal/store"
@@ -43,7 +44,7 @@ func newLaggard(t *testing.T) *laggard {
 	l := &laggard{Lookahead: r.Feeds()[0].Lookahead(), t: t, db: db, req: feed.Request{Start: feed.AtOldest, Limit: 500}}
 	t.Cleanup(l.Close)
 	rig.Eventually(t, "a complete read", func() bool {
-		_, err := l.feed.Barrier(t.Context())
+		_, err := l.feed.Barrier(t.Context(), cursor.Instant{})
 		return err == nil
 	})
 	return l

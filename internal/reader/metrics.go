@@ -13,9 +13,9 @@ type Metrics struct {
 	registerer prometheus.Registerer
 	shared     *prometheus.CounterVec
 
-	events, delivered, reads, gapsClosed, reloads, ahead, reused, dropped *prometheus.CounterVec
-	state, openIDs, openRanges, oldestOpen                                *prometheus.GaugeVec
-	deliveryLag                                                           *prometheus.HistogramVec
+	events, delivered, reads, readsAhead, gapsClosed, reloads, ahead, reused, dropped *prometheus.CounterVec
+	state, openIDs, openRanges, oldestOpen                                            *prometheus.GaugeVec
+	deliveryLag                                                                       *prometheus.HistogramVec
 }
 
 // NewMetrics registers the feeds' metrics.
@@ -35,6 +35,7 @@ func NewMetrics(registerer prometheus.Registerer) *Metrics {
 		events:     counter("gapless_events_total", "Committed events read from the tail."),
 		delivered:  counter("gapless_delivered_events_total", "Events handed to subscribers."),
 		reads:      counter("gapless_database_reads_total", "Reads of the database: tail, locks, table (for one subscriber) or startup_scan.", "kind"),
+		readsAhead: counter("gapless_reads_ahead_total", "Tail reads sent beside a commit, by outcome: in_time, or too_early and so made again.", "outcome"),
 		gapsClosed: counter("gapless_gaps_closed_total", "Ranges of ids proven dead, by proof.", "proof"),
 		reloads:    counter("gapless_reloads_total", "Cursors told to reload, by reason.", "reason"),
 		ahead:      counter("gapless_cursors_ahead_total", "Cursors refused for being ahead of the database."),
@@ -74,6 +75,7 @@ type feedMetrics struct {
 
 	events, delivered, reusedIDs, droppedObservations prometheus.Counter
 	tailReads, lockReads, tableReads, startupScans    prometheus.Counter
+	readsInTime, readsTooEarly                        prometheus.Counter
 	witnessed, fenced                                 prometheus.Counter
 	openIDs, openRanges, oldestOpen                   prometheus.Gauge
 	deliveryLag                                       prometheus.Observer
@@ -96,6 +98,7 @@ func (m *Metrics) of(name string) feedMetrics {
 		reusedIDs: m.reused.WithLabelValues(name), droppedObservations: m.dropped.WithLabelValues(name),
 		tailReads: m.reads.WithLabelValues(name, "tail"), lockReads: m.reads.WithLabelValues(name, "locks"),
 		tableReads: m.reads.WithLabelValues(name, "table"), startupScans: m.reads.WithLabelValues(name, "startup_scan"),
+		readsInTime: m.readsAhead.WithLabelValues(name, "in_time"), readsTooEarly: m.readsAhead.WithLabelValues(name, "too_early"),
 		witnessed: m.gapsClosed.WithLabelValues(name, "witness"), fenced: m.gapsClosed.WithLabelValues(name, "fence"),
 		openIDs: m.openIDs.WithLabelValues(name), openRanges: m.openRanges.WithLabelValues(name),
 		oldestOpen: m.oldestOpen.WithLabelValues(name), deliveryLag: m.deliveryLag.WithLabelValues(name),
@@ -130,7 +133,7 @@ func (m feedMetrics) countRefusal(refusal *feed.RefusalError) {
 func (m feedMetrics) remove() {
 	a := m.all
 	for _, vec := range []interface{ DeletePartialMatch(prometheus.Labels) int }{
-		a.events, a.delivered, a.reads, a.gapsClosed, a.reloads, a.ahead, a.reused, a.dropped,
+		a.events, a.delivered, a.reads, a.readsAhead, a.gapsClosed, a.reloads, a.ahead, a.reused, a.dropped,
 		a.state, a.openIDs, a.openRanges, a.oldestOpen, a.deliveryLag,
 	} {
 		vec.DeletePartialMatch(prometheus.Labels{"feed": m.name})

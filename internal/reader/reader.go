@@ -69,6 +69,8 @@ type Reader struct {
 	// connection describes the reserved one, and answeredAt is when the database last answered on it.
 	connection atomic.Pointer[connection]
 	answeredAt atomic.Pointer[time.Time]
+	// roundTrip is the time.Duration in which it answers nothing; 0 until that is measured.
+	roundTrip atomic.Int64
 
 	// Only the driver uses these. driven is *adopted, the list as it last saw it.
 	adopted         *[]*Feed

@@ -23,6 +23,14 @@ func (r reporter) Read(rows int, deaths tracker.Deaths) {
 	r.metrics.fenced.Add(float64(len(deaths.Fence.Ranges())))
 }
 
+func (r reporter) ReadAhead(inTime bool) {
+	if inTime {
+		r.metrics.readsInTime.Inc()
+	} else {
+		r.metrics.readsTooEarly.Inc()
+	}
+}
+
 func (r reporter) DroppedObservations(count int) { r.metrics.droppedObservations.Add(float64(count)) }
 
 func (r reporter) Reused(ids idset.Set) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/feed"
 )
 
@@ -85,20 +86,42 @@ func (f *Feed) refresh(ctx context.Context, need extent) (*view, error) {
 // reconfirm is refresh for those who ask of many feeds, most of them idle, and care only
 // for new rows. One glance answers for all that have none.
 func (f *Feed) reconfirm(ctx context.Context, need extent) (*view, error) {
+	return f.await(ctx, f.requestNews(), need)
+}
+
+func (f *Feed) requestNews() feed.Ticket {
 	if f.reader.hot.Load() == f {
-		return f.refresh(ctx, need)
+		return f.inbox.RequestRead()
 	}
-	return f.await(ctx, f.inbox.RequestGlance(), need)
+	return f.inbox.RequestGlance()
+}
+
+// Barrier returns the feed's position after a complete read that began after the call,
+// or that sees all which had committed at an instant, unless that is zero.
+func (f *Feed) Barrier(ctx context.Context, after cursor.Instant) (_ cursor.Position, err error) {
+	suffices := func(v *view) bool { return v.Sees(after, v.serverStarted(), f.reader.opts.Epochs) }
+	v := f.view.Load()
+	if !suffices(v) {
+		if v, err = f.awaitUnless(ctx, f.requestNews(), completeRead, suffices); err != nil {
+			return cursor.Position{}, err
+		}
+	}
+	return v.Tail.Position, nil
 }
 
 func (f *Feed) await(ctx context.Context, ticket feed.Ticket, need extent) (*view, error) {
+	return f.awaitUnless(ctx, ticket, need, func(*view) bool { return false })
+}
+
+// awaitUnless returns the view that answers the ticket, or an earlier one that suffices.
+func (f *Feed) awaitUnless(ctx context.Context, ticket feed.Ticket, need extent, suffices func(*view) bool) (*view, error) {
 	silence := time.NewTimer(silenceLimit)
 	defer silence.Stop()
 	for {
 		v := f.view.Load()
 		answered := v.Ticket >= ticket
 		switch {
-		case answered && v.Serving && (v.Tail.Complete || need == anyRead):
+		case answered && v.Serving && (v.Tail.Complete || need == anyRead), suffices(v):
 			return v, nil
 		case answered && v.State != api.StateLive && v.Condition != feed.Starting, v.State == api.StateUnavailable:
 			return nil, f.Unavailable(v.Condition)

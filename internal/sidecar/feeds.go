@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/confirm"
@@ -92,7 +93,7 @@ func (s *feedSet) Wrote(session *tracker.Session) {
 func (s *feedSet) Await(ctx context.Context, session *tracker.Session, audience api.Audience) error {
 	switch {
 	case !s.elsewhere(session):
-		return s.hub.WaitEverywhere(ctx, audience)
+		return s.hub.WaitThrough(ctx, audience, ahead.Seen(ctx))
 	case audience.Equal(s.defaultWait):
 		return nil // --wait is not meant for the server's other databases
 	}

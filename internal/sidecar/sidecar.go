@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/config"
 	"github.com/gapless-feed/gapless/internal/confirm"
@@ -68,6 +69,7 @@ type sidecar struct {
 	pruner    *retain.Pruner
 	feeds     *feedSet
 	hub       *confirm.Hub
+	ahead     *ahead.Timer
 	sinks     *sink.Sinks
 	followers *follow.Service
 	follower  *follow.Follower
@@ -105,6 +107,7 @@ func Run(ctx context.Context, opts Options) error {
 		running.Go(func() { s.follower.Run(background) })
 	} else {
 		running.Go(func() { s.hub.Run(background) })
+		running.Go(func() { s.ahead.Run(background) })
 	}
 
 	requests, endRequests := context.WithCancel(background)
@@ -154,8 +157,11 @@ func assemble(opts Options) (*sidecar, error) {
 	}
 	var handler http.Handler
 	if len(cfg.Follow) == 0 {
-		handler = s.assembleFull(&relaying, registry, opts.Version)
-	} else if handler, err = s.assembleFollower(&relaying, registry, opts.Version); err != nil {
+		handler, err = s.assembleFull(&relaying, registry, opts.Version)
+	} else {
+		handler, err = s.assembleFollower(&relaying, registry, opts.Version)
+	}
+	if err != nil {
 		return nil, err
 	}
 	relaying.Guard, relaying.GuardByDefault = s.guard, cfg.Guard
@@ -180,12 +186,15 @@ func assemble(opts Options) (*sidecar, error) {
 
 // assembleFull makes the parts that use the database. It completes the proxy's options,
 // and returns the HTTP API.
-func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Registry, version string) http.Handler {
+func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Registry, version string) (_ http.Handler, err error) {
 	cfg := s.config
 	s.hub = confirm.New(confirm.Options{
 		Connect: func(ctx context.Context) (*pgx.Conn, error) { return s.feeds.reader.Connect(ctx) },
 		Lease:   cfg.Lease, WaitsByDefault: !cfg.Wait.Off(), Logger: s.log, Metrics: registry,
 	})
+	if s.ahead, err = ahead.New(s.hub); err != nil {
+		return nil, err
+	}
 	s.feeds = newFeedSet(cfg, s.hub, s.log, registry)
 	s.guard = guard.New(s.feeds, s.log, registry)
 	s.pruner = s.newPruner(registry)
@@ -202,14 +211,14 @@ func (s *sidecar) assembleFull(relaying *proxy.Options, registry *prometheus.Reg
 		s.guardTables(found, expected)
 		s.followers.SetTables(found, expected...)
 	}
-	relaying.Commits, relaying.PasswordCommand = s.feeds, cfg.PasswordCommand
+	relaying.Commits, relaying.Ahead, relaying.PasswordCommand = s.feeds, s.ahead, cfg.PasswordCommand
 	return httpapi.New(httpapi.Options{
 		Feeds: s.feeds.all, Access: s.currentAccess, Ready: ready, Missing: s.feeds.reader.Missing, Followers: s.followers,
 		Subscriptions: subscriptions, Consumers: consumers,
 		Relays:  func(pid uint32) bool { return s.proxy != nil && s.proxy.Relays(pid) },
 		Metrics: httpapi.Metrics(registry), Guard: s.guard.Status,
 		WaitTimeout: cfg.WaitTimeout, Version: version,
-	})
+	}), nil
 }
 
 // assembleFollower is assembleFull for a sidecar that works through others.

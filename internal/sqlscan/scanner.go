@@ -118,7 +118,9 @@ func (s *Scanner) statement() Statement {
 		return s.merge()
 	case "truncate":
 		return s.truncate()
-	case "begin", "start", "show", "fetch", "move", "close", "listen", "unlisten", "notify", "lock":
+	case "begin", "start":
+		return Statement{Kind: Other, Begins: true}
+	case "show", "fetch", "move", "close", "listen", "unlisten", "notify", "lock":
 		return Statement{Kind: Other}
 	case "commit", "end":
 		return Statement{Kind: End}

@@ -45,11 +45,12 @@ var examples = []struct {
 	texts []string
 }{
 	{reads, []string{
-		"SELECT 1", "(SELECT 1) UNION (SELECT 2)", "TABLE t", "VALUES (1), (2)", "begin", "SHOW gapless.wait", "COPY t (a) TO STDOUT",
+		"SELECT 1", "(SELECT 1) UNION (SELECT 2)", "TABLE t", "VALUES (1), (2)", "SHOW gapless.wait", "COPY t (a) TO STDOUT",
 		"select count(*), pg_catalog.now(), CAST(a AS numeric(3)) from t where a in (1) and exists (select) for update",
 		"SELECT 'f(', \"insert\" -- into f()\n", "WITH x AS (SELECT 1) SELECT * FROM x", "EXPLAIN INSERT INTO t VALUES (1)",
 		"SET work_mem = '1MB'", "SET gapless.waiting = 'all'", "SELECT set_config('work_mem', '1MB', false)", "SELECT $1, a$b$c, $2",
 	}},
+	{Statement{Kind: Other, Begins: true}, []string{"begin", "START TRANSACTION READ ONLY"}},
 	{calls, []string{"SELECT f()", `SELECT "F" /**/ (1)`, "SELECT app.count(*)", "SELECT * FROM f(1)", "COPY (SELECT f()) TO STDOUT"}},
 	{Statement{Kind: Other, Effect: Writes, Shifts: true}, []string{"SELECT 1 INTO t"}},
 	{writes, []string{

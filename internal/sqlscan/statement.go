@@ -56,6 +56,8 @@ const (
 type Statement struct {
 	Kind, Inner Kind
 	Effect      Effect
+	// Begins marks BEGIN and START TRANSACTION.
+	Begins bool
 	// Shifts says that names may stand for other tables afterwards.
 	Shifts bool
 	// ResetsAll marks RESET ALL and DISCARD ALL.

@@ -69,7 +69,8 @@ func (t *Table) readCluster(ctx context.Context, conn *pgx.Conn, found foundRela
 		return err
 	}
 	var version int
-	err = conn.QueryRow(ctx, `SELECT version, coalesce(to_jsonb(v) ->> 'revision', '1')::int FROM gapless.version v`).Scan(&version, &t.SetupRevision)
+	err = conn.QueryRow(ctx, `SELECT version, coalesce(to_jsonb(v) ->> 'revision', '1')::int, `+canPark+` FROM gapless.version v`).
+		Scan(&version, &t.SetupRevision, &t.CanPark)
 	switch {
 	case sqlState(err) == stateNoPrivilege:
 		return refuse(fmt.Sprintf("run GRANT USAGE ON SCHEMA gapless TO %[1]s; GRANT SELECT ON gapless.version, gapless.feeds, gapless.pruned TO %[1]s", found.role),

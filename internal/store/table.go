@@ -32,6 +32,8 @@ type Table struct {
 	SetupID uint64
 	// SetupRevision says which additions the gapless schema has; 0 if SetupID is.
 	SetupRevision int
+	// CanPark says that its proxied writers take the lock that a read can be parked behind.
+	CanPark bool
 	// FixedColumns says that the fingerprint covers only columns that never change.
 	FixedColumns bool
 	// Tracked lists the tables whose changes it holds; empty unless it is a change table.

@@ -49,6 +49,10 @@ func ReadTail(ctx context.Context, conn *pgx.Conn, t *Table, backend Backend, q 
 		if t.SetupID != 0 {
 			args = append(args, string(cmp.Or(q.Since, seesNothing)))
 		}
+		if backend := q.Behind; backend != 0 {
+			q.Behind = 0 // a second query has no more to wait for
+			return queryBehind(ctx, conn, backend, reads.tail, args...)
+		}
 		rows, _ := conn.Query(ctx, reads.tail, args...)
 		return rows
 	}

@@ -12,6 +12,11 @@ DECLARE
     query text;
     ids text;
 BEGIN
+    -- A sidecar waits for this lock, to read the moment that the transaction ends. It is only tried.
+    BEGIN
+        ids := pg_try_advisory_xact_lock(1734439020, pg_backend_pid())::text;
+    EXCEPTION WHEN OTHERS THEN
+    END;
     -- A notice costs a write to the socket, and is needless if the client's own
     -- statement is INSERT INTO this table ... RETURNING the id. The clock keeps a
     -- long script from being copied once for each of its inserts.

@@ -108,6 +108,11 @@ BEGIN
     -- The proxy takes this notice out. It learns the id, and that the transaction has written, even by a SELECT.
     IF current_setting('gapless.notices', true) = 'on' THEN
         RAISE INFO 'gapless 1 %12$s %%', coalesce(gapless.last_value()::text, '') USING ERRCODE = 'GL001';
+        -- A sidecar waits for this lock, to read the moment that the transaction ends. It is only tried.
+        BEGIN
+            fallback := pg_try_advisory_xact_lock(1734439020, pg_backend_pid())::text;
+        EXCEPTION WHEN OTHERS THEN
+        END;
     END IF;
     IF own_lastval IS NOT NULL THEN
         own_lastval := nextval('gapless.lastval_echo') & setval('gapless.lastval_echo', own_lastval);

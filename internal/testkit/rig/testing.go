@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"os"
 	"testing"
 	"time"
@@ -83,6 +84,18 @@ func NewLink(tb testing.TB, target string) *Link {
 	pgtest.Must(tb, err)
 	tb.Cleanup(link.Close)
 	return link
+}
+
+// NewDelay is OpenDelay for as long as the test lasts.
+func NewDelay(tb testing.TB, target string, roundTrip time.Duration) *Delay {
+	tb.Helper()
+	delay, err := OpenDelay(target, roundTrip)
+	if errors.Is(err, errors.ErrUnsupported) {
+		Missing(tb, "Linux")
+	}
+	pgtest.Must(tb, err)
+	tb.Cleanup(delay.Close)
+	return delay
 }
 
 // Eventually returns once holds does, and fails the test if that takes longer

@@ -3,6 +3,7 @@ package observe
 import (
 	"sync/atomic"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/guard"
 	"github.com/gapless-feed/gapless/internal/sqlscan"
 	"github.com/gapless-feed/gapless/tracker"
@@ -52,6 +53,8 @@ type Shared struct {
 	Exceeded func(Limit)
 	// Guard is nil if gapless.guard means nothing.
 	Guard *guard.Guard
+	// Ahead is nil if no feed is read ahead.
+	Ahead *ahead.Timer
 
 	catalog atomic.Pointer[catalog]
 }

@@ -36,6 +36,8 @@ type pending struct {
 	// ends: they may end a transaction or a subtransaction.
 	ends  bool
 	polls bool
+	// writes and begins are only for the forecast, and miss what was sent while it was off.
+	writes, begins bool
 }
 
 func (f *flight) stampIf(takesSnapshot bool) frontier.Moment {

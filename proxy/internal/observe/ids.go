@@ -181,6 +181,7 @@ func (o *Observer) inserted(rows int64) {
 			if kind == tracker.Returned && len(run.ids) > 0 {
 				o.txn.returned(run.insertsOnly && !target.HasRules)
 			}
+			o.txn.own.void = o.txn.own.void || kind == tracker.Noticed && len(run.ids) > 0
 			for _, ids := range run.ids {
 				o.observe(target.Sink, tracker.Observation{Kind: kind, IDs: ids})
 			}

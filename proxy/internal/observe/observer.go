@@ -7,6 +7,8 @@
 //
 // With gapless.guard, a poll is held at the gate until a frontier is known (admit.go,
 // resolve.go), and the rows above that frontier are taken out of its reply (sift.go).
+//
+// A commit is announced as it is sent, so that its feed can be read ahead (forecast.go).
 package observe
 
 import (
@@ -29,6 +31,8 @@ type Config struct {
 	// CutOff must end the connection with this message, and not block. It is called at most once,
 	// when a poll might otherwise pass unguarded. Nothing is relayed after it.
 	CutOff func(message string)
+	// Noticed says that the server was asked for the triggers' notices.
+	Noticed bool
 	// Plaintext says that the client's leg has no TLS.
 	Plaintext bool
 	// OnStandby, if set, goes to the client in place of its welcome if the server is a standby.
@@ -61,9 +65,10 @@ type Observer struct {
 	settings settings
 	output   output
 
-	flight flight
-	gate   gate
-	sieve  sieve
+	flight   flight
+	forecast forecast
+	gate     gate
+	sieve    sieve
 }
 
 // New returns an observer that stands before the server's first reply.
@@ -77,6 +82,7 @@ func New(config Config) *Observer {
 		login:    &login{plaintext: config.Plaintext, onStandby: config.OnStandby, report: config.LoggedIn},
 		passive:  config.Startup.Replication(),
 		settings: newSettings(config),
+		forecast: forecast{noticed: config.Noticed},
 		gate:     gate{cutOff: config.CutOff},
 	}
 	if o.settings.guard.current.on {

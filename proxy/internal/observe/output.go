@@ -3,6 +3,7 @@ package observe
 import (
 	"slices"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/pgwire"
 )
@@ -11,11 +12,16 @@ import (
 // decided. Only its context can make one of ours longer.
 const maxWithheld = 16 << 10
 
+// readySize is that of a ReadyForQuery.
+const readySize = pgwire.HeaderSize + 1
+
 // verdict is what becomes of a message from the server. The zero value passes it on.
 type verdict struct {
 	before []byte // goes to the client first
 	drop   bool
 	await  *choice // holds the message, and all after it, until they have confirmed
+	// covered is the commit that the message answers, if a read went ahead of it.
+	covered *ahead.Commit
 }
 
 func warn(message string) verdict {
@@ -37,6 +43,7 @@ type output struct {
 // hold is a reply that waits for subscribers.
 type hold struct {
 	audience *choice
+	covered  *ahead.Commit
 	reply    []byte
 	backlog  []byte // what came after it
 	warning  string
@@ -56,6 +63,15 @@ func (o *Observer) Held() (api.Audience, bool) {
 		return h.audience.Audience, true
 	}
 	return api.Audience{}, false
+}
+
+// Covered returns the commit whose reply is Held, if a read that went ahead can show all that
+// the wait is for. Otherwise it returns nil.
+func (o *Observer) Covered() *ahead.Commit {
+	if h := o.output.hold; h != nil {
+		return h.covered
+	}
+	return nil
 }
 
 // Release appends the held reply to dst, after a warning if the wait failed, and
@@ -162,6 +178,9 @@ func (o *Observer) decide(e *editor, p piece, waited *hold) {
 	switch {
 	case v.await != nil:
 		out.hold = &hold{audience: v.await, reply: slices.Clone(p.msg), backlog: slices.Clone(e.src[p.to:])}
+		if len(out.hold.backlog) <= readySize { // the wait is also for any commit in there
+			out.hold.covered = v.covered
+		}
 		e.cut(p.from, len(e.src))
 	case !v.drop:
 		e.insert(p.from, p.msg[:out.withheld])

@@ -156,8 +156,8 @@ func (o *Observer) ran(least sqlscan.Effect) {
 	if statement.Kind == sqlscan.Unknown {
 		o.txn.did(sqlscan.MayWrite)
 	}
-	if o.txn.hasIDs && !o.txn.inBlock && o.run.mayEndTransaction() {
-		o.txn.doubtful = true
+	if !o.txn.inBlock && o.run.mayEndTransaction() {
+		o.txn.doubtful, o.txn.own.void = o.txn.doubtful || o.txn.hasIDs, true
 	}
 	if statement.Shifts || statement.Kind == sqlscan.Unknown || statement.ResetsAll && o.prepared.shifted {
 		o.prepared.era++

@@ -68,6 +68,10 @@ func (o *Observer) request(typ byte, msg pgwire.Message) {
 			r.since, r.poll = o.willRun(&p), o.gate.admitted(0)
 			o.bindPortal(portal, r.poll)
 		}
+		if o.forecasts() {
+			p, _ := o.planned(name)
+			o.foresee(&p.Statement)
+		}
 		o.send(typ, &r)
 	case pgwire.Describe, pgwire.Close:
 		onPortal, name := fields.Byte() == 'P', sqlscan.NameOf(fields.Text())
@@ -79,7 +83,10 @@ func (o *Observer) request(typ byte, msg pgwire.Message) {
 		o.send(typ, &request{portal: portal, poll: o.flight.portals[portal]})
 	case pgwire.FunctionCall:
 		o.send(typ, &request{since: o.flight.now})
-	case pgwire.Sync, pgwire.CopyDone, pgwire.CopyFail:
+	case pgwire.Sync:
+		o.foreseeAutocommit()
+		o.send(typ, &request{})
+	case pgwire.CopyDone, pgwire.CopyFail:
 		o.send(typ, &request{})
 	case pgwire.Password:
 		if o.login != nil {
@@ -101,10 +108,12 @@ func (o *Observer) query(fields *pgwire.Fields) {
 		if p.snapshot = outline.Snapshot; statement.Kind == sqlscan.Prepare {
 			p.source = o.keepSource(text[outline.Start:outline.End])
 		}
+		o.foresee(&statement)
 		o.send(pgwire.Statement, &request{
 			statement: statement, source: p.source, later: later, since: o.willRun(&p), poll: o.gate.admitted(outline.Start),
 		})
 	}
+	o.foreseeAutocommit()
 	o.send(pgwire.Query, &request{later: true, since: o.flight.stampIf(options.Cut)})
 }
 

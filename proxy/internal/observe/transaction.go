@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/frontier"
 	"github.com/gapless-feed/gapless/internal/guard"
 	"github.com/gapless-feed/gapless/internal/sqlscan"
@@ -28,6 +29,7 @@ type transaction struct {
 	// inBlock: it is known to be inside BEGIN, where only a statement of kind End can end it.
 	inBlock bool
 	evidence
+	own ownRows
 	// shifted: it changed what names stand for, which its end may undo.
 	shifted   bool
 	truncated bool
@@ -48,25 +50,33 @@ func (o *Observer) observe(sink Sink, observation tracker.Observation) {
 	}
 	if !slices.Contains(t.sinks, sink) {
 		t.sinks = append(t.sinks, sink)
+		o.forecast.feed, _ = sink.(ahead.Feed)
+	}
+	if observation.Kind != tracker.Counted {
+		t.own.add(observation.IDs)
 	}
 	observation.Txn, observation.Session = t.id, o.session
 	sink.Observe(observation)
 }
 
-func (o *Observer) closeSinks(how ending) {
+// closeSinks returns the commit if a read that went ahead covers it.
+func (o *Observer) closeSinks(how ending) (covered *ahead.Commit) {
 	sinks := o.txn.sinks
-	if len(sinks) == 0 {
-		return
+	if len(sinks) == 0 && o.forecast.commit == nil {
+		return nil
 	}
 	last := tracker.Observation{Kind: tracker.Ended, Txn: o.txn.id, Session: o.session, Outcome: o.txn.outcome(how)}
 	if how == abandoned {
 		last.Kind = tracker.Abandoned
 	}
-	o.txn.sinks = sinks[:0]
-	for _, sink := range sinks {
-		sink.Observe(last)
+	if covered = o.endForecast(last, how); covered == nil {
+		for _, sink := range sinks {
+			sink.Observe(last)
+		}
 	}
+	o.txn.sinks, o.txn.own.void = sinks[:0], true
 	clear(sinks)
+	return covered
 }
 
 // control follows the commands that begin and end transactions. The server sends
@@ -161,7 +171,7 @@ func (o *Observer) ready(status byte) verdict {
 func (o *Observer) commit() verdict {
 	v := o.barrier()
 	o.settings.commit()
-	o.endTransaction(committed)
+	v.covered = o.endTransaction(committed)
 	return v
 }
 
@@ -182,8 +192,11 @@ func (o *Observer) barrier() verdict {
 	}
 }
 
-func (o *Observer) endTransaction(how ending) {
-	o.closeSinks(how)
+func (o *Observer) endTransaction(how ending) (covered *ahead.Commit) {
+	if o.txn.effect == sqlscan.Writes && len(o.txn.sinks) == 0 {
+		o.forecast.feed = nil
+	}
+	covered = o.closeSinks(how)
 	if name := o.txn.proved; name != nil && how != abandoned {
 		o.shared.Guard.Prove(name.table.Feed, name.run, name.reached)
 	}
@@ -197,8 +210,11 @@ func (o *Observer) endTransaction(how ending) {
 		if o.woke = true; o.shared.Guard != nil {
 			o.shared.Guard.Outdate(news)
 		}
-		o.shared.Wrote(o.session)
+		if covered == nil {
+			o.shared.Wrote(o.session)
+		}
 	}
+	return covered
 }
 
 // undone forgets what the end of a transaction or subtransaction takes with it.

@@ -159,12 +159,12 @@ func (p *pumps) forward(in *reader, data []byte) bool {
 	for write(p.Client, data) {
 		p.mu.Lock()
 		audience, held := p.Observer.Held()
-		session := p.Observer.Session()
+		session, covered := p.Observer.Session(), p.Observer.Covered()
 		p.mu.Unlock()
 		if !held {
 			return true
 		}
-		failure := p.Owner.Await(session, audience)
+		failure := p.Owner.Await(session, audience, covered)
 		p.locked(func() {
 			data = p.Observer.Release(p.edited[:0], failure)
 			p.observed(in)

@@ -112,9 +112,9 @@ func (c *looped) deliver(data []byte) {
 	if c.awaiting, c.muted = held, false; !held {
 		return
 	}
-	session := c.observer.Session()
+	session, covered := c.observer.Session(), c.observer.Covered()
 	var failure error
-	c.aside(func() { failure = c.owner.Await(session, audience) }, func() { c.deliver(c.observer.Release(c.loop.edited, failure)) })
+	c.aside(func() { failure = c.owner.Await(session, audience, covered) }, func() { c.deliver(c.observer.Release(c.loop.edited, failure)) })
 }
 
 // settle ends the connection if it is time to, or else watches what can move.

@@ -11,6 +11,7 @@ import (
 	"net"
 	"runtime/debug"
 
+	"github.com/gapless-feed/gapless/internal/ahead"
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/pgwire"
 	"github.com/gapless-feed/gapless/proxy/internal/observe"
@@ -33,7 +34,7 @@ type Link struct {
 // Owner is whom a relay works for.
 type Owner interface {
 	// Await blocks while a commit's reply is held.
-	Await(*tracker.Session, api.Audience) error
+	Await(*tracker.Session, api.Audience, *ahead.Commit) error
 	// Run blocks while a poll waits for its frontier.
 	Run(observe.Errand)
 	// Closed is called once, last of all, and must not block. fault is a panic that
