@@ -67,7 +67,7 @@ func (b *Backlog) Pruned(ctx context.Context, ids idset.Set, since cursor.Snapsh
 
 // Events returns the lowest rows among ids.
 func (b *Backlog) Events(ctx context.Context, ids idset.Set, limit int) (feed.Page, error) {
-	if b.table.sql.shape.layout == nil || min(int64(limit), ids.Count()) < fewRows {
+	if min(int64(limit), ids.Count()) < fewRows {
 		return b.Reading.Events(ctx, ids, limit)
 	}
 	page, err := b.binaryEvents(ctx, ids, limit)
@@ -86,7 +86,7 @@ func (b *Backlog) Events(ctx context.Context, ids idset.Set, limit int) (feed.Pa
 // binaryEvents finds no rows if the table's columns have changed since it was inspected.
 // The reading's lock keeps them as they are from one statement to the next.
 func (b *Backlog) binaryEvents(ctx context.Context, ids idset.Set, limit int) (feed.Page, error) {
-	t, shape := b.table, b.table.sql.shape
+	t := b.table
 	lo, hi := bounds(ids)
 	query := func(reads *pageReads, limit int, sizeCap int64) pgx.Rows {
 		if reads != &t.sql.quick || sizeCap > smallRowBytes { // a large row would be in memory twice
@@ -94,19 +94,19 @@ func (b *Backlog) binaryEvents(ctx context.Context, ids idset.Set, limit int) (f
 			return rows
 		}
 		rows, _ := b.tx.Query(ctx, binaryEventsSQL(t), lo, hi, limit, sizeCap)
-		return &writtenRows{Rows: rows, writer: rowWriter{layout: shape.layout}}
+		return &writtenRows{Rows: rows, writer: rowWriter{layout: t.layout}}
 	}
 	return pager{room: b.Room, shared: b.Shared, source: rowSource{t, b.backend}}.readPage(t, ids, limit, query, nil)
 }
 
-// binaryEventsSQL is the quick read of events, with rowAsBinary for the row.
+// binaryEventsSQL is the quick read of events, with the row in binary.
 func binaryEventsSQL(t *Table) string {
 	shape := t.sql.shape
 	return fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
 			SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END, CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s, %[7]s
 			FROM %[8]s t WHERE t.%[2]s BETWEEN r.lo AND r.hi ORDER BY t.%[2]s LIMIT $3
 		) e WHERE %[9]s ORDER BY r.n LIMIT $3`,
-		eachRange, t.ID, shape.size, rowAsBinary, shape.key.jsonb(), shape.fingerprint.jsonb(), shape.stamp.list(), t.Name, shape.layout.holdsFor(t))
+		eachRange, t.ID, shape.size, t.layout.record, shape.key.jsonb(), shape.fingerprint.jsonb(), shape.stamp.list(), t.Name, t.layout.holdsFor(t))
 }
 
 // writtenRows shows the result of binaryEventsSQL as if PostgreSQL had written the JSON.

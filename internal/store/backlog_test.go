@@ -68,6 +68,12 @@ func TestABacklogWritesEachTypeAsPostgreSQLDoes(t *testing.T) {
 		{"timestamp", times, anyTime},
 		{"timestamptz", times, anyTime},
 		{"timestamptz(2)", "2000-01-01 12:00+05:30", anyTime},
+		{"float8", "0,-0,1e20,1e-300,NaN,-Infinity", "random() * 10 ^ (n % 41 - 20)"},
+		{"json", `null,1.50,{ "a" :1e2},"\u00e9"`, `json_build_object('b', n, 'a', chr(n), 'b', random())`},
+		{"bytea", `,\x00ff`, "sha256(n::text::bytea)"},
+		{"interval", "0,-1 mon 2 days", "random() * interval '1 year'"},
+		{"text[]", "{},{NULL}", "ARRAY[[chr(n), NULL], ['a', '']]"},
+		{"information_schema.cardinal_number", "0", "n"},
 	} {
 		t.Run(c.columnType, func(t *testing.T) {
 			t.Parallel()
@@ -99,7 +105,9 @@ func TestABacklogGivesTheSamePagesOfAnyTable(t *testing.T) {
 			CREATE TABLE events (id bigserial PRIMARY KEY, a int DEFAULT 1, b text DEFAULT 'b') PARTITION BY RANGE (id);
 			CREATE TABLE low PARTITION OF events FOR VALUES FROM (0) TO (50); CREATE TABLE high (b text, id bigint NOT NULL, a int);
 			ALTER TABLE events ATTACH PARTITION high FOR VALUES FROM (50) TO (1000);` + fill},
-		"another type":     {want: byServer, schema: usual + `ALTER TABLE events ADD f float8 DEFAULT 1e20;` + fill},
+		"types of the user's": {want: bySidecar, schema: usual + `CREATE TYPE pair AS (z int, a timestamptz); CREATE TYPE mood AS ENUM ('ok');
+			CREATE FUNCTION shown(mood) RETURNS json LANGUAGE sql AS $$SELECT '{"b": 1, "a": 2}'::json$$; CREATE CAST (mood AS json) WITH FUNCTION shown(mood);
+			ALTER TABLE events ADD p pair DEFAULT (1, now()), ADD empty pair DEFAULT (NULL, NULL), ADD m mood DEFAULT 'ok', ADD acl aclitem;` + fill},
 		"another encoding": {want: byServer, encoding: "LATIN1", schema: usual + `ALTER TABLE events ADD U&"\00e9" int;` + fill},
 		"a year BC":        {want: byServer, schema: usual + fill + `UPDATE events SET at = '0001-12-31 BC' WHERE id = 30`},
 		"a far year":       {want: byServer, schema: usual + fill + `UPDATE events SET at = '294276-01-01' WHERE id = 30`},
@@ -121,6 +129,19 @@ func TestABacklogGivesTheSamePagesOfAnyTable(t *testing.T) {
 			}
 			s.wantSamePage(idset.Of(2, 3).Union(idset.Above(10)).Minus(idset.Of(20)), 200, c.want)
 		})
+	}
+}
+
+func TestInspectionsAgreeOnReadsUntilAColumnChanges(t *testing.T) {
+	t.Parallel()
+	db := databaseWith(t, "", `CREATE TABLE events (id bigserial PRIMARY KEY, a int)`)
+	inspect := func() *store.Table { return openSource(t, db.DSN(), store.Source{}).table }
+	first := inspect()
+	if !first.SameReads(inspect()) {
+		t.Error("they differ with no change")
+	}
+	if db.Exec(t, "ALTER TABLE events DROP a"); first.SameReads(inspect()) {
+		t.Error("they agree after a change")
 	}
 }
 

@@ -36,16 +36,15 @@ var binaryTypes = map[string]binaryType{
 
 var typeModifier = regexp.MustCompile(`\(.*\)`)
 
-// rowAsBinary costs PostgreSQL a third of what rowAsJSONB does.
-const rowAsBinary = "pg_catalog.record_send(t.*)"
-
-// rowLayout turns a table's rowAsBinary into the very bytes of its rowAsJSONB.
+// rowLayout turns a row in binary into the very bytes of its rowAsJSONB, for which PostgreSQL takes three times as long.
 type rowLayout struct {
+	// record is an expression for the row t in binary. A value of any other type than the binaryTypes goes as jsonb.
+	record string
 	// members are in jsonb's order: shorter names first.
 	members []member
 	// types are in the table's order.
 	types []uint32
-	// signature is an expression for each column's type and name, in the table's order.
+	// signature is an expression for the columns' names, in the table's order.
 	signature string
 }
 
@@ -57,30 +56,33 @@ type member struct {
 	write   valueWriter
 }
 
-// layout returns nil unless every column has one of the binaryTypes.
 func (c columns) layout() *rowLayout {
-	members, described := make([]member, len(c.all)), make([]string, len(c.all))
-	types := make([]uint32, len(c.all))
+	members, types := make([]member, len(c.all)), make([]uint32, len(c.all))
+	names, values := make([]string, len(c.all)), make([]string, len(c.all))
 	for i, col := range c.all {
+		names[i], values[i] = quoteLiteral(col.Name), "t."+col.Quoted
 		known, ok := binaryTypes[typeModifier.ReplaceAllString(col.Type, "")]
 		if !ok {
-			return nil
+			known, values[i] = binaryTypes["jsonb"], "pg_catalog.to_jsonb("+values[i]+")"
 		}
-		types[i] = known.oid
-		members[i], described[i] = member{name: col.Name, column: i, write: known.write}, quoteLiteral(fmt.Sprint(known.oid, " ", col.Name))
+		members[i], types[i] = member{name: col.Name, column: i, write: known.write}, known.oid
 	}
 	slices.SortFunc(members, func(a, b member) int { return cmp.Or(len(a.name)-len(b.name), strings.Compare(a.name, b.name)) })
 	separator := "{"
 	for i := range members {
 		members[i].opening, separator = append(writeString([]byte(separator), []byte(members[i].name)), ": "...), ", "
 	}
-	return &rowLayout{members: members, types: types, signature: "ARRAY[" + strings.Join(described, ", ") + "]"}
+	return &rowLayout{
+		record:  "pg_catalog.record_send(ROW(" + strings.Join(values, ", ") + "))",
+		members: members, types: types, signature: "ARRAY[" + strings.Join(names, ", ") + "]",
+	}
 }
 
-// holdsFor is a condition that the table still has this layout. In another encoding, jsonb's order of names could differ.
+// holdsFor is a condition that the table still has these columns; each row tells their types.
+// In another encoding, jsonb's order of names could differ.
 func (l *rowLayout) holdsFor(t *Table) string {
 	return fmt.Sprintf(`(SELECT current_setting('server_encoding') = 'UTF8' AND %s = ARRAY(
-		SELECT atttypid::text || ' ' || attname::text FROM pg_attribute WHERE attrelid = %d::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum))`,
+		SELECT attname::text FROM pg_attribute WHERE attrelid = %d::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum))`,
 		l.signature, t.OID)
 }
 

@@ -15,8 +15,6 @@ type rowShape struct {
 	// size estimates the bytes of the row's JSON. textSize is never above them.
 	size, textSize string
 	time           string
-	// layout is nil if only PostgreSQL can write the rows as JSON.
-	layout *rowLayout
 }
 
 // columnList is columns of t, with commas between them.
@@ -62,7 +60,6 @@ func (c columns) sizes() rowShape {
 
 func (c columns) shape(feed Source) (rowShape, error) {
 	shape := c.sizes()
-	shape.layout = c.layout()
 	var keys []string
 	if feed.Key != "" {
 		keys = []string{feed.Key}

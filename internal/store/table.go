@@ -44,11 +44,14 @@ type Table struct {
 	Warnings []string
 	Cluster  Cluster
 
-	sql statements
+	sql    statements
+	layout *rowLayout
 }
 
 // SameReads reports whether both tables are read with the same statements.
-func (t *Table) SameReads(other *Table) bool { return t.sql == other.sql }
+func (t *Table) SameReads(other *Table) bool {
+	return t.sql == other.sql && t.layout.record == other.layout.record
+}
 
 // Inspect finds a feed's table and checks it against the premise. The error is
 // ErrNoTable, a *RefusalError, or the database's. It reads only the catalog.
@@ -103,7 +106,7 @@ func inspect(ctx context.Context, conn *pgx.Conn, feed Source) (*Table, error) {
 	if len(t.Tracked) > 0 {
 		shape.key, shape.stamp = changeKey, changeStamp
 	}
-	t.Time, t.sql = shape.time, newStatements(t, shape)
+	t.Time, t.sql, t.layout = shape.time, newStatements(t, shape), cols.layout()
 	if !id.Indexed {
 		t.warn("no index starts with %s, so every read scans the table; run CREATE INDEX ON %s (%s)", t.ID, t.Name, t.ID)
 	}
