@@ -36,6 +36,16 @@ func newParking(in installation, feedTable string) *parking {
 	return p
 }
 
+// installTracking sets up events, and tracks users.
+func installTracking(t *testing.T) installation {
+	t.Helper()
+	in := install(t, plainEvents+`CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1)`)
+	script, err := store.Tracking{Tables: []string{"users"}, Into: "changes"}.Script(t.Context(), in.conn)
+	pgtest.Must(t, err)
+	pgtest.Must(t, script.Run(t.Context(), in.conn))
+	return in
+}
+
 func (p *parking) read() string {
 	tail, err := store.ReadTail(p.t.Context(), p.reader, p.table, p.backend, feed.TailQuery{IDs: everyID, Limit: 10, Behind: p.writer.PgConn().PID()})
 	if err != nil {
@@ -71,11 +81,7 @@ func TestAParkedReadSeesTheCommitAndHoldsUpNoWriter(t *testing.T) {
 
 func TestAReadParksBehindAWriterOfATrackedTable(t *testing.T) {
 	t.Parallel()
-	in := install(t, plainEvents+`CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1)`)
-	script, err := store.Tracking{Tables: []string{"users"}, Into: "changes"}.Script(t.Context(), in.conn)
-	pgtest.Must(t, err)
-	pgtest.Must(t, script.Run(t.Context(), in.conn))
-	p := newParking(in, "gapless.changes")
+	p := newParking(installTracking(t), "gapless.changes")
 	pgtest.Exec(t, p.writer, "BEGIN; UPDATE users SET id = 2")
 	found := p.park()
 	pgtest.Exec(t, p.writer, "COMMIT")
@@ -99,14 +105,27 @@ func TestAParkedReadGivesUpQuietly(t *testing.T) {
 
 func TestAWriterThatCannotHaveItsLockGoesOn(t *testing.T) {
 	t.Parallel()
-	p := newParking(install(t, plainEvents), "events")
-	pgtest.Exec(t, p.writer, "SET lock_timeout = 1; BEGIN; "+oneEvent+"; PREPARE TRANSACTION '"+p.Name+"'")
-	pgtest.Exec(t, p.writer, oneEvent)
-	pgtest.Exec(t, p.writer, "COMMIT PREPARED '"+p.Name+"'")
+	p := newParking(installTracking(t), "events")
+	const writes = oneEvent + "; UPDATE users SET id = id + 1"
+	pgtest.Exec(t, p.conn, "SELECT pg_advisory_lock(1734439020, $1)", p.writer.PgConn().PID())
+	pgtest.Exec(t, p.writer, "SET statement_timeout = '20s'") // no trigger can catch that
+	pgtest.Exec(t, p.writer, writes)
 
 	p.exec(`REVOKE EXECUTE ON FUNCTION pg_try_advisory_xact_lock(int, int) FROM PUBLIC`)
-	pgtest.Exec(t, p.connectAsNewRole(`GRANT ALL ON events, events_id_seq TO :role`), "SET gapless.notices = on; "+oneEvent)
-	p.want("SELECT count(*) FROM events", "3")
+	logger := pgtest.Value[string](t, p.conn, `SELECT min(tgfoid::regproc::text) FROM pg_trigger WHERE tgrelid = 'users'::regclass AND tgfoid::regproc::text ~ 'log_'`)
+	role := p.connectAsNewRole(`GRANT pg_read_all_data, pg_write_all_data TO :role; GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA gapless TO :role;
+		ALTER FUNCTION ` + logger + ` OWNER TO :role`)
+	pgtest.Exec(t, role, "SET gapless.notices = on; "+writes)
+	p.want("SELECT count(*) FROM events", "2")
+}
+
+func TestATransactionThatHoldsTheLockCanBePrepared(t *testing.T) {
+	t.Parallel()
+	p := newParking(install(t, plainEvents), "events")
+	pgtest.Exec(t, p.writer, "BEGIN; "+oneEvent+"; PREPARE TRANSACTION '"+p.Name+"'")
+	pgtest.Exec(t, p.writer, oneEvent)
+	pgtest.Exec(t, p.writer, "COMMIT PREPARED '"+p.Name+"'")
+	p.want("SELECT count(*) FROM events", "2")
 }
 
 func TestNoReadParksBehindTheTriggersOfTheFirstRelease(t *testing.T) {

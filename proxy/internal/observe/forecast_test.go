@@ -18,19 +18,23 @@ import (
 
 const writerPID = 77
 
+var otherFeeds = &pgproto3.NoticeResponse{Severity: "INFO", Code: noticeCode, Message: "gapless 1 47111 5"}
+
 // farFeed is so far away that each read is due at once. It stands for the read and the peers too.
 type farFeed struct {
 	reads chan uint32
 	// ends counts those that it was told of, either way, and covered is the rows of the latest Cover.
 	ends    int
 	covered string
+	// peersTold counts the wakes that follow a reply.
+	peersTold int
 }
 
 func (*farFeed) RoundTrip() time.Duration                        { return time.Hour }
 func (*farFeed) CanPark() bool                                   { return true }
 func (*farFeed) Saw(context.Context, idset.Range) cursor.Instant { return cursor.Instant{} }
 func (*farFeed) Committing(bool)                                 {}
-func (*farFeed) Wrote()                                          {}
+func (f *farFeed) Wrote()                                        { f.peersTold++ }
 
 func (f *farFeed) ReadAhead(behind uint32) ahead.Read {
 	f.reads <- behind
@@ -68,10 +72,14 @@ func farObserver(t *testing.T) (*Observer, *farFeed) {
 func TestWhichCommitsAReadGoesAheadOf(t *testing.T) {
 	const returning = "INSERT INTO events VALUES (1) RETURNING id"
 	var (
-		begin      = simple("BEGIN", tag("BEGIN"), ready('T'))
-		insert     = simple(returning, idColumn, idRow, tag("INSERT 0 1"), ready('T'))
-		commit     = simple("COMMIT", tag("COMMIT"), ready('I'))
-		otherFeeds = &pgproto3.NoticeResponse{Severity: "INFO", Code: noticeCode, Message: "gapless 1 47111 5"}
+		begin   = simple("BEGIN", tag("BEGIN"), ready('T'))
+		insert  = simple(returning, idColumn, idRow, tag("INSERT 0 1"), ready('T'))
+		commit  = simple("COMMIT", tag("COMMIT"), ready('I'))
+		prepare = exchange{
+			encode(&pgproto3.Parse{Name: "s", Query: returning}, &pgproto3.Describe{ObjectType: 'S', Name: "s"}, synced),
+			encode(parsed, &pgproto3.ParameterDescription{}, idColumn, ready('I')),
+		}
+		execute = exchange{encode(&pgproto3.Bind{PreparedStatement: "s"}, &pgproto3.Execute{}, synced), encode(bound, idRow, tag("INSERT 0 1"), ready('I'))}
 	)
 	inBlock := func(sql string, replies ...pgproto3.Message) []exchange {
 		return []exchange{begin, simple(sql, append(replies, ready('T'))...), insert, commit}
@@ -101,6 +109,9 @@ func TestWhichCommitsAReadGoesAheadOf(t *testing.T) {
 		"an upsert":        {inBlock("INSERT INTO events VALUES (1) ON CONFLICT (id) DO UPDATE SET a = 1 RETURNING id", idColumn, idRow, tag("INSERT 0 1")), true, writerPID, "", false},
 		"ids start again":  {inBlock("TRUNCATE events RESTART IDENTITY", tag("TRUNCATE TABLE")), true, writerPID, "", false},
 		"two feeds":        {inBlock("UPDATE users SET a = 1", otherFeeds, tag("UPDATE 1")), true, writerPID, "", false},
+		"DDL":              {inBlock("ALTER TABLE events RENAME TO old", tag("ALTER TABLE")), true, writerPID, "", false},
+		"EXECUTE":          {[]exchange{simple("DELETE FROM t; EXECUTE p", tag("DELETE 1"), ourNotice, tag("CALL"), ready('I'))}, true, 0, "", false},
+		"a stale plan":     {[]exchange{prepare, simple("DROP TABLE events", tag("DROP TABLE"), ready('I')), relayed["extended insert"], execute}, true, 0, "", false},
 		"a query":          {[]exchange{relayed["extended select"]}, false, 0, "", false},
 		"a write in BEGIN": {[]exchange{begin, insert}, false, 0, "", false},
 		"BEGIN and a write": {
@@ -116,6 +127,7 @@ func TestWhichCommitsAReadGoesAheadOf(t *testing.T) {
 			var read, serves bool
 			var behind uint32
 			for e := range slices.Values(c.exchanges) {
+				feed.ends, feed.covered, feed.peersTold = 0, "", 0
 				o.FromClient(nil, e.requests)
 				if read = o.forecast.commit != nil; read {
 					behind = <-feed.reads
@@ -129,9 +141,22 @@ func TestWhichCommitsAReadGoesAheadOf(t *testing.T) {
 			if read != c.read || behind != c.behind || feed.covered != c.covered || serves != c.serves {
 				t.Errorf("read %v behind %d, covering %q, serving the wait %v", read, behind, feed.covered, serves)
 			}
+			if c.covered != "" && feed.peersTold != 1 {
+				t.Errorf("after the reply, the peers were told %d times", feed.peersTold)
+			}
 			if c.read && feed.ends != 1 {
 				t.Errorf("the feed heard of %d ends", feed.ends)
 			}
 		})
+	}
+}
+
+func TestAReadOfOneFeedCoversNoCommitToAnother(t *testing.T) {
+	o, feed := farObserver(t)
+	e := simple("UPDATE users SET a = 1", otherFeeds, tag("UPDATE 1"), ready('I'))
+	o.FromClient(nil, e.requests)
+	<-feed.reads
+	if o.FromServer(nil, e.replies); feed.ends != 0 || o.Covered() != nil {
+		t.Errorf("the feed heard of %d ends, covering %q", feed.ends, feed.covered)
 	}
 }

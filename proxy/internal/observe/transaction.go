@@ -74,7 +74,7 @@ func (o *Observer) closeSinks(how ending) (covered *ahead.Commit) {
 			sink.Observe(last)
 		}
 	}
-	o.txn.sinks, o.txn.own.void = sinks[:0], true
+	o.txn.sinks = sinks[:0]
 	clear(sinks)
 	return covered
 }
