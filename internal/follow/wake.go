@@ -13,7 +13,7 @@ import (
 )
 
 // Commits get a request each until they come faster than one a wakeInterval, for more
-// than wakeBurst. A full sidecar reads no more often than that.
+// than wakeBurst. That bounds what a fleet's writers ask of a full sidecar.
 const (
 	wakeInterval = 4 * time.Millisecond
 	wakeBurst    = 16 * wakeInterval
