@@ -183,6 +183,23 @@ func TestManagedDefaultsDoNotReachOwnConnections(t *testing.T) {
 	wantOwnSettings(t, s.db.DSN(), want)
 }
 
+func TestWaitsHoldWhateverStyleTheDatabaseWritesIn(t *testing.T) {
+	t.Parallel()
+	db := registerDatabase(t)
+	for _, setting := range []string{
+		"DateStyle = 'SQL, DMY'", "IntervalStyle = sql_standard", "TimeZone = 'UTC+3:15'", "extra_float_digits = -15", "bytea_output = escape",
+	} {
+		db.Exec(t, "ALTER DATABASE "+db.Name+" SET "+setting)
+	}
+	here, there := serveWaits(t, db, "--wait", "all"), serveWaits(t, db)
+	cache, writer := there.cache("there"), here.connect(t, "")
+	pgtest.Exec(t, writer.Conn, `INSERT INTO events (value) VALUES (1)`)
+	cache.mustHold(t, 1)
+	if text := writer.warned(); text != "" {
+		t.Error(text)
+	}
+}
+
 func TestLibpqParametersReachTheRelayAndTheFeed(t *testing.T) {
 	t.Parallel()
 	cert := pgtest.NewCertificate(t, "db.invalid")

@@ -39,6 +39,8 @@ var sessionSettings = map[string]string{
 	"array_nulls":                 "on",
 	"quote_all_identifiers":       "off",
 	"exit_on_error":               "off",
+	// The driver reads no other style of a time as text.
+	"DateStyle": "ISO",
 }
 
 // readerSettings keep a feed's prepared reads on the index, even if they were
