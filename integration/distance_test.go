@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -107,4 +108,24 @@ func TestAReadThatWasTooEarlyIsMadeAgainWithNoPoll(t *testing.T) {
 		}
 		return here.readsAhead("too_early") >= 3
 	})
+}
+
+func TestAFeedGoesOnIfItsReadsMayNoLongerPark(t *testing.T) {
+	t.Parallel()
+	db := siteOn(t, registerDatabase(t), slowCommits).setup().db
+	db.Exec(t, `CREATE ROLE `+db.Name+` LOGIN IN ROLE pg_read_all_data`)
+	far := db.DSNAt(rig.NewDelay(t, db.Server.Addr(), 4*time.Millisecond).Addr())
+	here := serveWaits(t, db, "--upstream", far+"&user="+db.Name)
+	writer := here.connect(t, "")
+	for _, sql := range []string{"SELECT", "REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC"} {
+		db.Exec(t, sql)
+		want := here.readsAhead("in_time") + 3
+		rig.Eventually(t, "reads are in time", func() bool {
+			commitValue(t, writer, 0, 0, "COMMIT")
+			return here.readsAhead("in_time") >= want
+		})
+	}
+	if log := here.Log(); strings.Contains(log, "plpgsql") {
+		t.Errorf("the feed was refused:\n%s", log)
+	}
 }

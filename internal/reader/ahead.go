@@ -47,7 +47,7 @@ func (f *Feed) RoundTrip() time.Duration { return time.Duration(f.reader.roundTr
 // CanPark implements ahead.Feed.
 func (f *Feed) CanPark() bool {
 	table := f.Target().Table
-	return table != nil && table.CanPark
+	return table != nil && table.CanPark && !f.parkFailed.Load()
 }
 
 // ReadAhead implements ahead.Feed.
@@ -56,10 +56,12 @@ func (f *Feed) ReadAhead(behind uint32) ahead.Read {
 }
 
 // unpark is for a step that has been tried, or that runs where a wait for a lock is not brief.
-func unpark(step feed.Step) {
-	if read, ok := step.(*feed.ReadTail); ok {
-		read.Query.Behind = 0
+func unpark(step feed.Step) (wasParked bool) {
+	read, ok := step.(*feed.ReadTail)
+	if ok {
+		wasParked, read.Query.Behind = read.Query.Behind != 0, 0
 	}
+	return wasParked
 }
 
 type readAhead struct {

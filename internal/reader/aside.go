@@ -76,6 +76,11 @@ func (d *driver) runHere(ctx context.Context, f *Feed, ask func(context.Context,
 		f.asideUntil = time.Now().Add(max(asideFactor*result.took, time.Second))
 		return d.runSlow(ctx, f)
 	}
+	// The fault may lie in the wait alone, which the feed can do without.
+	if err != nil && !store.IsLockTimeout(err) && unpark(f.step) {
+		f.parkFailed.Store(true)
+		return d.runHere(ctx, f, ask)
+	}
 	return d.conclude(result)
 }
 

@@ -35,6 +35,8 @@ type Feed struct {
 
 	// stirred says that the feed is among the reader's stirred.
 	stirred atomic.Bool
+	// parkFailed says that a parked read has failed since the table was last inspected.
+	parkFailed atomic.Bool
 
 	// None of these is ever nil.
 	view        atomic.Pointer[view]

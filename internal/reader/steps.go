@@ -53,6 +53,7 @@ func (f *Feed) inspected(step *feed.Inspect, table *store.Table) {
 		f.Wake() // the next view brings the new statements to those who read the table
 	}
 	f.setTarget(Target{Backend: old.Backend, Table: table})
+	f.parkFailed.Store(false)
 	step.Done(table.ForFeed(), time.Now())
 }
 
