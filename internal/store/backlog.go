@@ -101,12 +101,7 @@ func (b *Backlog) binaryEvents(ctx context.Context, ids idset.Set, limit int) (f
 
 // binaryEventsSQL is the quick read of events, with the row in binary.
 func binaryEventsSQL(t *Table) string {
-	shape := t.sql.shape
-	return fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
-			SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END, CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s, %[7]s
-			FROM %[8]s t WHERE t.%[2]s BETWEEN r.lo AND r.hi ORDER BY t.%[2]s LIMIT $3
-		) e WHERE %[9]s ORDER BY r.n LIMIT $3`,
-		eachRange, t.ID, shape.size, t.layout.record, shape.key.jsonb(), shape.fingerprint.jsonb(), shape.stamp.list(), t.Name, t.layout.holdsFor(t))
+	return eventsSQL(t, t.sql.shape, eachRange, t.layout.record, "WHERE "+t.layout.holdsFor(t)+" "+quickCutOff)
 }
 
 // writtenRows shows the result of binaryEventsSQL as if PostgreSQL had written the JSON.

@@ -46,16 +46,29 @@ const seesNothing cursor.Snapshot = "1:1:"
 
 const eachRange = `unnest($1::int8[], $2::int8[]) WITH ORDINALITY AS r(lo, hi, n)`
 
+const quickCutOff = `ORDER BY r.n LIMIT $3`
+
+// rangeClauses select the rows t of a range r: all of them, and the lowest $3.
+func rangeClauses(t *Table) (inRange, firstInRange string) {
+	inRange = fmt.Sprintf(`FROM %s t WHERE t.%s BETWEEN r.lo AND r.hi`, t.Name, t.ID)
+	return inRange, fmt.Sprintf(`%s ORDER BY t.%s LIMIT $3`, inRange, t.ID)
+}
+
+// eventsSQL is a read of events, with each row in the form that the expression row gives.
+func eventsSQL(t *Table, shape rowShape, ranges, row, cutOff string) string {
+	_, firstInRange := rangeClauses(t)
+	return fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
+				SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END,
+				       CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s, %[7]s %[8]s
+			) e %[9]s`, ranges, t.ID, shape.size, row, shape.key.jsonb(), shape.fingerprint.jsonb(), shape.stamp.list(), firstInRange, cutOff)
+}
+
 func newStatements(t *Table, shape rowShape) statements {
-	inRange := fmt.Sprintf(`FROM %s t WHERE t.%s BETWEEN r.lo AND r.hi`, t.Name, t.ID)
-	firstInRange := fmt.Sprintf(`%s ORDER BY t.%s LIMIT $3`, inRange, t.ID)
+	inRange, firstInRange := rangeClauses(t)
 
 	state := newStateColumns(t)
 	reads := func(ranges, cutOff string) pageReads {
-		events := fmt.Sprintf(`SELECT e.* FROM %[1]s, LATERAL (
-				SELECT t.%[2]s::int8, t.xmin, CASE WHEN %[3]s > $4 THEN %[3]s END,
-				       CASE WHEN %[3]s <= $4 THEN %[4]s END, %[5]s, %[6]s, %[7]s %[8]s
-			) e %[9]s`, ranges, t.ID, shape.size, rowAsJSONB, shape.key.jsonb(), shape.fingerprint.jsonb(), shape.stamp.list(), firstInRange, cutOff)
+		events := eventsSQL(t, shape, ranges, rowAsJSONB, cutOff)
 		// One statement, so one snapshot. The state is the row with no id.
 		tail := fmt.Sprintf(`SELECT NULL::int8, NULL::xid, NULL::int8, NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, %s %s
 			UNION ALL SELECT *%s FROM (%s) events`, strings.Join(state.tail, ", "), state.from, strings.Repeat(", NULL", len(state.tail)), events)
@@ -70,7 +83,7 @@ func newStatements(t *Table, shape rowShape) statements {
 
 	return statements{
 		shape: shape,
-		quick: reads(eachRange, `ORDER BY r.n LIMIT $3`),
+		quick: reads(eachRange, quickCutOff),
 		exact: reads(`(SELECT min(id) AS lo, max(id) AS hi FROM `+lowest+` GROUP BY n ORDER BY n) r`, ``),
 		versions: fmt.Sprintf(`SELECT id::int8, e.xmin FROM %s, LATERAL (SELECT t.%s AS id, t.xmin %s) e ORDER BY n, e.id LIMIT $3`,
 			eachRange, t.ID, firstInRange),
