@@ -45,12 +45,18 @@ func newPruneCommand() *cobra.Command {
 configured feed's name, or a table. It is safe to interrupt and to repeat.
 
 If an open transaction may still commit a lower id, prune stops before that id,
-names the transaction and exits 0. A subscriber that still needed a pruned event
-is told to reload.
+names the transaction and exits 0. Without gapless setup, an id that was pruned
+earlier looks open too, so nothing goes until that transaction ends. A subscriber
+that still needed a pruned event is told to reload.
+
+Without --time or the feed's time, --older-than reads created_at, inserted_at,
+"createdAt", created_on, created or create_time, or else the one timestamp whose
+default is the current time. A batch that waits 30 s for a lock fails the command.
 
 Unless --force is given, it also stops before an event that a consumer or a sink
 needs, and refuses a table that looks like business data, such as one that a
-foreign key points at.`,
+foreign key points at. --dry-run does not count rows that ON DELETE CASCADE would
+take from other tables.`,
 		Example: `  gapless prune events --upstream postgres://app@localhost/shop --older-than 12h
   gapless prune stock --config config.yaml --through 1000000 --dry-run`,
 		Args: oneFeed,

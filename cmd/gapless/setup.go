@@ -23,8 +23,13 @@ partitions. They record exactly what is pruned, and tell the proxy the ids of
 inserts that return none. Applications need no new grants, and keep working
 without Gapless.
 
-Run it as the tables' owner or a superuser. It is safe to repeat: do so after
-adding a partition.`,
+The triggers are gapless_inserted, gapless_deleted and gapless_truncated. The last
+two run with the rights of the role that installed them. Every role can read the
+schema's tables, which hold nothing of a row but its id.
+
+Run it as the tables' owner, or as a superuser if they have different owners.
+Running sidecars notice by themselves. It is safe to repeat, and then locks only
+what has to change: do so after adding a partition, and after an upgrade.`,
 		Example: `  gapless setup --upstream postgres://owner@localhost/shop --feed events
   gapless setup --config config.yaml --print > gapless.sql
   gapless setup --config config.yaml --remove`,

@@ -7,6 +7,9 @@
 // thing that it must get right is that a wait goes to a sidecar of the server that
 // committed (verify.go).
 //
+// The price is that a full sidecar treats a follower's writers as if they bypassed the
+// proxy: the fence settles their rollbacks, and the status lists them as direct.
+//
 // This package is not a supported Go API.
 package follow
 
