@@ -12,7 +12,7 @@ builds:
 
 archives:
   - formats: [tar.gz]
-    files: [LICENSE, README.md, config.yaml, docs/*]
+    files: [LICENSE, README.md, config.yaml, docs]
 
 nfpms:
   - formats: [deb]
@@ -42,8 +42,9 @@ nfpms:
       - src: LICENSE
         dst: /usr/share/doc/gapless/copyright
         file_info: {mode: 0644}
-      - src: docs/*.md
-        dst: /usr/share/doc/gapless/
+      # A slash at the end of dst would flatten the folders.
+      - src: docs
+        dst: /usr/share/doc/gapless
         file_info: {mode: 0644}
     scripts:
       preinstall: deploy/debian/preinst

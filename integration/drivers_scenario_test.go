@@ -48,7 +48,7 @@ var (
 	pausedSteps = []step{stepInsert, stepReturning, stepBatch, stepCopy}
 	stepRows    = map[step]int64{stepInsert: 1, stepReturning: 1, stepBatch: 3, stepCopy: 3}
 
-	// What a plain driver and an ORM reveal without `gapless setup`, as docs/drivers.md lists it.
+	// What a plain driver and an ORM reveal without `gapless setup`, as docs/reference/proxy.md says.
 	revealedOnRequest = []step{stepReturning}
 	revealedByORM     = []step{stepInsert, stepReturning, stepBatch}
 )

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -63,29 +64,31 @@ func TestMetricNamesAndLabels(t *testing.T) {
 	exposed += string(sinking.get("/metrics").body)
 	expectMetricsDocumented(t, exposed)
 
-	pages, err := filepath.Glob("../docs/*.md")
-	pgtest.Must(t, err)
-	for _, page := range pages {
-		expectMentionsExist(t, exposed, "docs/"+filepath.Base(page))
-	}
+	pgtest.Must(t, fs.WalkDir(os.DirFS(".."), "docs", func(path string, _ fs.DirEntry, err error) error {
+		if filepath.Ext(path) == ".md" {
+			expectMentionsExist(t, exposed, path)
+		}
+		return err
+	}))
 	expectMentionsExist(t, exposed, "deploy/alerts.yml")
 }
 
-// expectMetricsDocumented checks that each metric has a row in the manual that
-// lists its labels' values.
+// expectMetricsDocumented checks that each metric is in the first cell of a row
+// in the manual, and that the row lists its labels' values.
 func expectMetricsDocumented(t *testing.T, exposed string) {
 	t.Helper()
-	manual := projectFile(t, "docs/monitoring.md")
+	const page = "docs/production/monitoring.md"
+	manual := projectFile(t, page)
 	for _, family := range metricType.FindAllStringSubmatch(exposed, -1) {
 		name := family[1]
-		row := regexp.MustCompile("(?m)^\\| `" + name + "` .*").FindString(manual)
+		row := regexp.MustCompile("(?m)^\\| [^|\n]*`" + name + "`.*").FindString(manual)
 		if row == "" {
-			t.Errorf("docs/monitoring.md has no row for %s", name)
+			t.Errorf("%s has no row for %s", page, name)
 			continue
 		}
 		for _, label := range metricLabel.FindAllStringSubmatch(seriesOf(exposed, name), -1) {
 			if !slices.Contains([]string{"feed", "version", "application", "consumer", "sink", "holder"}, label[1]) && !strings.Contains(row, "`"+label[2]+"`") {
-				t.Errorf("docs/monitoring.md does not list %s for %s", label[0], name)
+				t.Errorf("%s does not list %s for %s", page, label[0], name)
 			}
 		}
 	}
