@@ -10,8 +10,13 @@ info:
     Later releases may add fields and error codes.
 
     A path that is not listed here gets 404 `not_found`, and a method that is not listed gets 405 `method_not_allowed`,
-    each with an `ErrorBody`. A feed's routes refuse a parameter or a field that they do not know. The routes
-    under `/v1/follow/` are for sidecars alone, and are not described here.
+    each with an `ErrorBody`. A feed's routes refuse a parameter or a field that they do not know, unless
+    it is a parameter whose name starts with `_`. The routes under `/v1/follow/` are for sidecars alone, and are not
+    described here.
+
+    A request's body and its headers may each have just over 2 MiB, and must arrive within 30 s and 10 s. A reader that
+    takes no bytes for 30 s is cut off. A slow reader's rows may be dropped from memory and read again; if they have
+    been pruned or changed by then, the connection is broken in mid-answer. Ask again with the same cursor.
   license:
     name: Apache-2.0
 servers:
@@ -138,7 +143,9 @@ paths:
         - name: ids
           in: query
           required: true
-          description: Up to 10,000 ids and ascending ranges, separated by commas.
+          description: |
+            Up to 10,000 ids and ascending ranges, separated by commas. The answer may have 10,000 rows and 64 MiB.
+            A token with scopes may ask for 10,000 ids in all. An id whose event has been pruned gets 410.
           example: 10-11,13
           schema: {type: string}
       responses:
@@ -168,7 +175,14 @@ paths:
         "200":
           description: |
             One JSON value a line: a `SnapshotRow` for each row, then a `SnapshotEnd`. Without that last line the
-            snapshot is incomplete; an `ErrorBody` may stand in its place and say why.
+            snapshot is incomplete; an `ErrorBody` may stand in its place and say why. While PostgreSQL has no row
+            ready, spaces keep the connection alive, so a line can start with some.
+
+            A snapshot may take an hour. Half of the sidecar's pool serves snapshots, 2 at once by default, and others
+            wait up to 2 minutes for their turn. While any waits, a reader that takes no bytes for 10 s is cut off.
+
+            At the first row that `to_jsonb` refuses, the sidecar reads that table again, more slowly, and skips what it
+            has sent. The snapshot fails if a view then gives other rows, as one with `random()` does.
           content:
             application/x-ndjson:
               schema: {type: string}
@@ -553,20 +567,24 @@ components:
   schemas:
     Cursor:
       type: string
-      description: An opaque place in a feed. It works on any sidecar of the same database.
+      description: |
+        An opaque place in a feed, safe in a URL. It works on any sidecar of the same database. Most have about 70 bytes,
+        and more for a filter or for many open ids; the limit is 1 MiB.
     Start:
       type: string
       description: "`oldest` (every row still there), `now` (what commits from now on) or a cursor from an earlier answer."
       example: oldest
     Limit:
       type: integer
-      description: The most events in a batch. Batches are bounded in bytes too.
+      description: The most events in a batch. Its rows also have at most 4 MiB, or less while memory is short; a larger row comes alone.
       minimum: 1
       maximum: 10000
       default: 1000
     LongPoll:
       type: string
-      description: With nothing to deliver, how long to wait for something; at most 1h. A subscriber's is cut to a third of its lease.
+      description: |
+        With nothing to deliver, how long to wait for something; at most 1h. A subscriber's is cut to a third of its lease.
+        Without it, the answer comes at once, from a read that began after the request came.
       example: 5s
     Order:
       type: string
@@ -574,7 +592,9 @@ components:
       enum: [id]
     Pack:
       type: boolean
-      description: Deliver one event for each key, the one with the highest id.
+      description: |
+        Deliver one event for each value of the feed's `key`, or for each row of a tracked table: the one with the highest
+        id. `limit` counts events before packing. An event with an `error` is never merged with another.
       default: false
     Tables:
       type: array
@@ -583,7 +603,10 @@ components:
       items: {type: string}
     Scopes:
       type: array
-      description: Only the rows of these scopes, and of tables that have no scope. The default is the token's scopes, or else all.
+      description: |
+        Only the rows of these scopes, and of tables that have no scope. Write each as PostgreSQL writes the column as text.
+        The default is the token's scopes, or else all. An event wakes only the subscribers that get it. One that is far
+        behind costs as much as one with no filter, since the sidecar reads every event to find its own.
       maxItems: 1000
       items: {type: string}
     Name:
@@ -593,7 +616,9 @@ components:
       maxLength: 255
     Instance:
       type: string
-      description: Tells apart two processes with one name.
+      description: |
+        Tells apart two processes with one name, in up to 255 bytes. A wait for the name needs all of them. A `DELETE`
+        without it makes every instance of the name leave.
     Ranges:
       type: array
       description: Ids as ascending ranges, both ends included.
@@ -606,11 +631,20 @@ components:
     Row:
       type: object
       nullable: true
-      description: The row as `to_jsonb` gives it, or as `to_json` does if `to_jsonb` refuses it. Null if it comes with an `error`.
+      description: |
+        The row as `to_jsonb` gives it, or as `to_json` does if `to_jsonb` refuses it, as it does a `json` value with
+        `\u0000`. Null if it comes with an `error`.
+
+        Every sidecar gives the same bytes, whatever the database, the role or the connection string set: rows are written
+        with `TimeZone=UTC`, `DateStyle='ISO, MDY'`, `IntervalStyle=postgres`, `extra_float_digits=1`, `bytea_output=hex`
+        and the locale `C`. So `money` always has a `$` and two decimals, and in a snapshot a view's `current_date` is the
+        date in UTC. Only `search_path` is not fixed; it decides whether a `regclass` value shows its schema.
       additionalProperties: true
     RowError:
       type: string
-      description: Why a committed row cannot be given as JSON. It never quotes the row.
+      description: |
+        Why a committed row cannot be given as JSON: its text cannot be converted to UTF-8, it has over 256 MiB or 9,990
+        levels of nesting, or PostgreSQL's conversion fails. It never quotes the row. Getting past such a row uses PL/pgSQL.
 
     EventsRequest:
       type: object
