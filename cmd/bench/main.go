@@ -72,6 +72,8 @@ var measures = []measure{
 	{"track-scale-rows", tenfold("mirrored rows", mirroredRows, wallTime, mirrorJob)},
 	{"track-scale-tables", tenfold("tracked tables", manyTables, wallTime, tablesJob)},
 	{"track-scale-scopes", tenfold("scopes", manyScopes, wallTime, scopesJob)},
+	{"mirrors-load", languageLoads},
+	{"mirrors-wait", languageWaits},
 	{"guard-poll", guardedPolls},
 	{"guard-reply", guardedReply},
 	{"sink-redis", intoRedis.drain},

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
+	"github.com/gapless-feed/gapless/internal/testkit/sdks"
 )
 
 func smallLab(t *testing.T) *lab {
@@ -23,17 +24,16 @@ func smallLab(t *testing.T) *lab {
 
 // One test, since closing a lab removes the rig's binaries. The measures fail by
 // themselves if an event is lost or a cipher differs; their speed is not judged.
-func TestMeasuresOfTLSDistanceAndLoad(t *testing.T) {
+func TestMeasuresRun(t *testing.T) {
 	l := smallLab(t)
-	wanted := regexp.MustCompile(`^(select-tls-both-1|far-.*|load-latency)$`)
+	wanted := regexp.MustCompile(`^(select-tls-both-1|far-.*|load-latency|mirrors-.*)$`)
 	for _, m := range measures {
 		if !wanted.MatchString(m.name) {
 			continue
 		}
 		t.Run(m.name, func(t *testing.T) {
 			l.measure = m.name
-			rows, err := m.run(t.Context(), l)
-			pgtest.Must(t, err)
+			rows := sdks.Require(t, func() ([]row, error) { return m.run(t.Context(), l) })
 			if !slices.ContainsFunc(rows, func(r row) bool { return r.target.set }) {
 				t.Error("no row has a target")
 			}
