@@ -96,6 +96,10 @@ func (c *Client) Subscribe(feed string, handler Handler, options Options) (*Subs
 // Close, the context's cause once that is done, and an error for what it cannot
 // mend: [ErrCursorAhead], [ErrSnapshotRequired] or [ErrReload] with no loader, or a
 // request that every sidecar refuses, as for a wrong token or feed. Call it once.
+//
+// A sidecar that fails is left for the next at once. After a round of them all, Run pauses
+// for 20 ms at first and 2 s at most. If a table of the filter stops being tracked, it stops
+// serving, and reloads once that table is tracked again.
 func (s *Subscription) Run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -23,6 +23,10 @@ func (b bound) min(other bound) bound {
 //
 // Rather than keep each list, it keeps for each holder the ids that it may hold. Those
 // are all above the last list that it was not on, and none was handed out while it idled.
+//
+// The lock is the one that nextval takes on the sequence. It lasts until the top-level
+// transaction ends, through savepoints and PREPARE TRANSACTION. A transaction that never
+// touched the sequence is on no list, however long it runs.
 type fence struct {
 	holders map[string]*holding
 	// lists counts those that have been applied.

@@ -24,6 +24,8 @@ const maxFailures = 5
 // Cache holds rows of type V by keys of type K. Start it with Run, and wait for
 // it with Sync; those and Close are its subscription's. It is safe for
 // concurrent use.
+//
+// During a load or a large transaction, the old rows and the new are both in memory.
 type Cache[K comparable, V any] struct {
 	*client.Subscription
 	// visible is set before the subscription is first fresh.

@@ -56,6 +56,9 @@ var pollCases = []pollCase{
 	{title: "A simple query of another table", sql: "SELECT * FROM others WHERE id > $1 ORDER BY id", mode: pgx.QueryExecModeSimpleProtocol, limit: 1.03},
 }
 
+// guardedPolls gives the mean time of a statement that pgx runs without a pause. A starting
+// point such as max(id) is slower than these, since it waits for a new frontier. So is a
+// follower's poll after a second's rest, which first asks the full sidecar.
 func guardedPolls(ctx context.Context, l *lab) (rows []row, _ error) {
 	for _, c := range pollCases {
 		r, err := l.compete(ctx, contender{name: c.title, trial: func(ctx context.Context) (sample, error) { return c.trial(ctx, l) }})

@@ -57,6 +57,8 @@ func (l *lab) warmLightLoad(ctx context.Context, step timedStep) (sample, error)
 }
 
 // deliveryLatency lets the peers' writers connect directly, since they need no proxy.
+// pgoutput pushes the row as the commit is flushed. Gapless must hear the reply, read the
+// table and answer over HTTP, and at this distance reading ahead gains nothing.
 func deliveryLatency(ctx context.Context, l *lab) ([]row, error) {
 	job := func(ctx context.Context, p *pipeline) (sample, error) { return l.warmLightLoad(ctx, p.deliver) }
 	rival := design{name: "`pgoutput`", route: direct, read: pgoutput}
@@ -111,6 +113,7 @@ func heldLatency(ctx context.Context, l *lab) ([]row, error) {
 		r.versus("The same, p99", p99, heldName, freeName, atMost(1.2))), err
 }
 
+// waitLatency times COMMIT with and without gapless.wait = 'all', for one named subscriber.
 func waitLatency(ctx context.Context, l *lab) ([]row, error) {
 	commits := func(name, wait string, step func(*pipeline, context.Context) (time.Duration, error)) contender {
 		d := design{name: name, route: gapless, read: goClient("cache")}

@@ -129,6 +129,8 @@ func (byTenant indexing) selectIntoMemory(ctx context.Context, db *database) (sa
 	return sample{wallTime: milliseconds(time.Since(began))}, err
 }
 
+// mirrorLoad compares a mirror with pgx reading binary values into go-memdb, with the same
+// indexes. For the mirror, PostgreSQL renders JSON, the sidecar relays it and Go decodes it.
 func mirrorLoad(ctx context.Context, l *lab) (table []row, _ error) {
 	rows := l.scaled(mirroredRows)
 	db, err := l.mirrored(ctx, rows)

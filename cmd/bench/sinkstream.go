@@ -12,6 +12,9 @@ import (
 )
 
 // intoJetStream has a replica of the stream on each node.
+// A lone server writes each atomic batch to a file, syncs it and reads it back, on one
+// thread, where a cluster keeps it in memory. The bare writer uses no atomic batches, and so
+// is quicker but not exactly once.
 func intoJetStream(name string, size int) destination {
 	return destination{
 		name: name, feed: feedName,

@@ -33,6 +33,9 @@ func (l *lab) relayThroughput(ctx context.Context, title string, m metric, legs 
 	return r.versus(title+legs.suffix(), m, gapless.name, pgBouncer.name, atLeast(1), haProxy.name, direct.name), err
 }
 
+// selectOnly runs pgbench's select-only script, with prepared statements. With one client, both
+// relays make the same six system calls a round trip. Polling instead of sleeping would pass
+// PgBouncer there, but would spend a core on one client.
 func selectOnly(clients int, legs tlsLegs) func(context.Context, *lab) ([]row, error) {
 	return func(ctx context.Context, l *lab) ([]row, error) {
 		title := fmt.Sprintf("pgbench select-only, prepared, `-c %d`", clients)
@@ -43,6 +46,8 @@ func selectOnly(clients int, legs tlsLegs) func(context.Context, *lab) ([]row, e
 	}
 }
 
+// insertThroughput has 16 clients run BEGIN, INSERT ... RETURNING id and COMMIT. The time
+// that the subscriber then needs to get the last row counts against the rate.
 func insertThroughput(ctx context.Context, l *lab) ([]row, error) {
 	script, err := l.writeFile("BEGIN;\n" + insertEvent + ";\nCOMMIT;\n")
 	if err != nil {

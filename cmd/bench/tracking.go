@@ -58,6 +58,8 @@ func (l *lab) writing(name string, tracked bool, job func(context.Context, *data
 }
 
 // trackedUpdates has no sidecar running, so that only the writer's cost counts.
+// pgbench updates one random row at a time. The peers update an untracked table, and two of
+// them also write the row as JSON to an outbox table.
 func trackedUpdates(ctx context.Context, l *lab) ([]row, error) {
 	updating := func(name string, tracked bool, script string) contender {
 		return l.writing(name, tracked, func(ctx context.Context, db *database) (sample, error) {

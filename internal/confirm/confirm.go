@@ -7,7 +7,11 @@
 // PostgreSQL delivers NOTIFYs to all listeners in one order. Sidecars use that as
 // a shared log, from which each builds the same roster of who may hold a lease.
 // A node is the protocol: it is told the time and does no I/O. A Hub drives one.
-// docs/waits.md explains the protocol.
+// The kinds of record are in message.go, and docs/reference/waits.md has the limits.
+//
+// A follower takes no part. It passes renewals and waits to a full sidecar, and may repeat
+// them on another. That is safe, because a lease counts from when the subscriber sent its
+// request, and any wait that begins after the commit will do.
 //
 // A few words recur. A subscriber joins to get a lease, and the roster then has a
 // claim for it. The claim's owner is the sidecar that grants the lease and answers

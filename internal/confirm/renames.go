@@ -11,6 +11,8 @@ import (
 //   - it was granted for the feed's OID: the table was renamed or moved, or
 //   - it is under a former key: on some sidecar, a feed lately went from that key
 //     to this one. Released sidecars send no OID, and a replaced table has another.
+//
+// If two tables swap names, a wait on either covers the caches of both until they reload.
 
 // maxRenames bounds the renames taken from the log, since any role can NOTIFY.
 const maxRenames = 4_096

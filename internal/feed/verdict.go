@@ -137,6 +137,10 @@ func (t *Tail) fateOf(c cursor.Cursor, f facts, which int) fate {
 }
 
 // judgeHistory checks that the rows which a cursor holds are this table's.
+//
+// It cannot notice a restore that keeps every marked row, or a new history that has the same
+// rows at the same ids or has pruned those ids again. Nor can it notice one that loses only
+// a ROLLBACK PREPARED, if the timeline stays or the transaction commits before a sidecar connects.
 func (t *Tail) judgeHistory(c cursor.Cursor, f facts) *RefusalError {
 	top, late, ahead := t.fateOf(c, f, 0), t.fateOf(c, f, 1), t.fateOf(c, f, 2)
 	recognised := top == intact || late == intact && c.LateIsNewer

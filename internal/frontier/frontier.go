@@ -1,5 +1,6 @@
 // Package frontier says how far a poller may read. A frontier is an id at or below which
 // every id is committed or dead. It is a proof only for a snapshot taken after it was known.
+// Otherwise 4 could commit between the two, and be missing from a reply that has 5.
 package frontier
 
 import (

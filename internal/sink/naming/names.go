@@ -153,6 +153,8 @@ func (n *Names) appendText(out, text []byte, escaped *byteSet) []byte {
 type byteSet [256]bool
 
 // escapedBytes is what a value may not hold. next is the text between it and another value.
+// Under {table}_{key}, row 5 of order_items is order%5Fitems_5. Under the subject
+// events.{table}, the table app.users is events.app%2Eusers.
 func escapedBytes(style Style, next string) *byteSet {
 	set := byteSet{'%': true, ':': true}
 	if style == NATSSubject {

@@ -162,6 +162,8 @@ func describe(err error) string {
 	return "the webhook closed the connection, or its answer is not HTTP; check the URL's scheme and port"
 }
 
+// judge has the same request sent again after a 3xx, 408, 429 or 5xx. Any other 4xx is a
+// refusal, which halves the batch until it passes or one event is left.
 func judge(response *http.Response) error {
 	status := response.StatusCode
 	answered := strings.TrimSpace(fmt.Sprintf("the webhook answered %d %s", status, http.StatusText(status)))
