@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-feed/gapless/internal/alarm"
 	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
 	"github.com/gapless-feed/gapless/tracker"
@@ -71,7 +72,7 @@ const (
 // Timer starts the reads, one at a time. It is safe for concurrent use.
 type Timer struct {
 	peers Peers
-	alarm *alarm
+	alarm *alarm.Alarm
 
 	mu sync.Mutex
 	// next is the commit that the alarm is set for, or nil.
@@ -83,14 +84,14 @@ type Timer struct {
 
 // New returns a timer. It starts no read until Run is called.
 func New(peers Peers) (*Timer, error) {
-	alarm, err := newAlarm()
-	return &Timer{peers: peers, alarm: alarm}, err
+	clock, err := alarm.New()
+	return &Timer{peers: peers, alarm: clock}, err
 }
 
 // Run starts reads until ctx ends.
 func (t *Timer) Run(ctx context.Context) {
-	context.AfterFunc(ctx, t.alarm.close)
-	for t.alarm.wait() {
+	context.AfterFunc(ctx, t.alarm.Close)
+	for t.alarm.Wait() {
 		t.ring()
 	}
 }
@@ -155,9 +156,9 @@ func (t *Timer) setAlarm(now time.Time) {
 	case c.readAt.IsZero() && c.tellAt.IsZero():
 		t.next = nil
 	case c.tellAt.IsZero(), !c.readAt.IsZero() && c.readAt.Before(c.tellAt):
-		t.alarm.set(c.readAt.Sub(now))
+		t.alarm.Set(c.readAt.Sub(now))
 	default:
-		t.alarm.set(c.tellAt.Sub(now))
+		t.alarm.Set(c.tellAt.Sub(now))
 	}
 }
 
