@@ -2,17 +2,10 @@ package main
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
@@ -63,21 +56,11 @@ func (db *database) over(legs tlsLegs) *database {
 
 // prepareTLS makes the certificate that the server and the relays share, and the clients' settings.
 func (l *lab) prepareTLS() error {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	c, err := pgtest.IssueCertificate()
 	if err != nil {
 		return err
 	}
-	subject := &x509.Certificate{Subject: pkix.Name{CommonName: "localhost"}, NotBefore: time.Now(), NotAfter: time.Now().AddDate(0, 1, 0)}
-	certDER, certErr := x509.CreateCertificate(rand.Reader, subject, subject, key.Public(), key)
-	keyDER, keyErr := x509.MarshalPKCS8PrivateKey(key)
-	if err := errors.Join(certErr, keyErr); err != nil {
-		return err
-	}
-	c := &pgtest.Certificate{
-		CertPEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}),
-		KeyPEM:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
-	}
-	c.CAPEM = c.CertPEM
+	var certErr, keyErr error
 	c.CertFile, certErr = l.writeFile(string(c.CertPEM))
 	c.KeyFile, keyErr = l.writeFile(string(c.KeyPEM))
 	settings, err := l.writeFile(clientOpenSSLConfig)

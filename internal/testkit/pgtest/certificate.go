@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -25,10 +26,22 @@ type Certificate struct {
 	Roots *x509.CertPool
 }
 
-// NewCertificate issues a certificate for names: by default, localhost and
-// 127.0.0.1. The first is also its common name.
+// NewCertificate is IssueCertificate, with files that last as long as the test.
 func NewCertificate(tb testing.TB, names ...string) *Certificate {
 	tb.Helper()
+	c, err := IssueCertificate(names...)
+	Must(tb, err)
+	dir := tb.TempDir()
+	c.CertFile, c.KeyFile, c.CAFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem"), filepath.Join(dir, "ca.pem")
+	for path, text := range map[string][]byte{c.CertFile: c.CertPEM, c.KeyFile: c.KeyPEM, c.CAFile: c.CAPEM} {
+		Must(tb, os.WriteFile(path, text, 0o600))
+	}
+	return c
+}
+
+// IssueCertificate issues a certificate for names: by default, localhost and
+// 127.0.0.1. The first is also its common name. It writes no files.
+func IssueCertificate(names ...string) (*Certificate, error) {
 	if len(names) == 0 {
 		names = []string{"localhost", host}
 	}
@@ -44,38 +57,26 @@ func NewCertificate(tb testing.TB, names ...string) *Certificate {
 			leaf.DNSNames = append(leaf.DNSNames, name)
 		}
 	}
-	authorityKey, leafKey := newKey(tb), newKey(tb)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(leafKey)
-	Must(tb, err)
-	c := &Certificate{
-		CAPEM:   sign(tb, authority, authorityKey, authority, authorityKey),
-		CertPEM: sign(tb, leaf, leafKey, authority, authorityKey),
-		KeyPEM:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
-		Roots:   x509.NewCertPool(),
+	authorityKey, authorityErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	leafKey, leafErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err := errors.Join(authorityErr, leafErr); err != nil {
+		return nil, err
 	}
+	c := &Certificate{Roots: x509.NewCertPool()}
+	c.CAPEM, authorityErr = sign(authority, authorityKey, authority, authorityKey)
+	c.CertPEM, leafErr = sign(leaf, leafKey, authority, authorityKey)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(leafKey)
+	if err := errors.Join(authorityErr, leafErr, err); err != nil {
+		return nil, err
+	}
+	c.KeyPEM = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
 	c.Roots.AppendCertsFromPEM(c.CAPEM)
 	c.Pair, err = tls.X509KeyPair(c.CertPEM, c.KeyPEM)
-	Must(tb, err)
-
-	dir := tb.TempDir()
-	c.CertFile, c.KeyFile, c.CAFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem"), filepath.Join(dir, "ca.pem")
-	for path, text := range map[string][]byte{c.CertFile: c.CertPEM, c.KeyFile: c.KeyPEM, c.CAFile: c.CAPEM} {
-		Must(tb, os.WriteFile(path, text, 0o600))
-	}
-	return c
+	return c, err
 }
 
-func newKey(tb testing.TB) *ecdsa.PrivateKey {
-	tb.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	Must(tb, err)
-	return key
-}
-
-func sign(tb testing.TB, subject *x509.Certificate, key *ecdsa.PrivateKey, issuer *x509.Certificate, issuerKey *ecdsa.PrivateKey) []byte {
-	tb.Helper()
-	subject.NotBefore, subject.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+func sign(subject *x509.Certificate, key *ecdsa.PrivateKey, issuer *x509.Certificate, issuerKey *ecdsa.PrivateKey) ([]byte, error) {
+	subject.NotBefore, subject.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(0, 1, 0)
 	der, err := x509.CreateCertificate(rand.Reader, subject, issuer, key.Public(), issuerKey)
-	Must(tb, err)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), err
 }
