@@ -1,5 +1,5 @@
 // Bench measures Gapless against its peers on a throwaway PostgreSQL, and prints
-// a Markdown table. docs/performance.md gives the method.
+// a Markdown table. Each measure's comment gives its method, and docs/performance.md the figures.
 package main
 
 import (

@@ -60,12 +60,13 @@ func NewBudget(server Server, limit int) *Budget {
 	return &Budget{server: server, limit: limit, places: map[*place]struct{}{}, freed: make(chan struct{})}
 }
 
-// Connect is the function of that name, within the budget.
+// Connect opens a connection for the sidecar's own use, which has a backend to itself
+// and sessionSettings. A pooler that cannot give it that gets a *RefusalError.
 func (b *Budget) Connect(ctx context.Context) (*pgx.Conn, error) {
 	return b.connect(ctx, b.server, pgx.QueryExecModeCacheStatement, b.preparePlain)
 }
 
-// ConnectReader is the function of that name, within the budget.
+// ConnectReader is Connect for reading a feed.
 func (b *Budget) ConnectReader(ctx context.Context) (*pgx.Conn, error) {
 	return b.connect(ctx, b.server, pgx.QueryExecModeCacheStatement, b.prepareReader)
 }

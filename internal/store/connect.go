@@ -35,12 +35,6 @@ var (
 // unlimited is for commands, which open a connection or two and end.
 var unlimited *Budget
 
-// Connect opens a connection for the sidecar's own use, which has a backend to itself
-// and sessionSettings. A pooler that cannot give it that gets a *RefusalError.
-func Connect(ctx context.Context, server Server) (*pgx.Conn, error) {
-	return unlimited.connect(ctx, server, pgx.QueryExecModeCacheStatement, unlimited.preparePlain)
-}
-
 func (b *Budget) preparePlain(ctx context.Context, conn *pgx.Conn) error {
 	if err := b.proveOwnBackend(ctx, conn); err != nil {
 		return err
@@ -48,7 +42,7 @@ func (b *Budget) preparePlain(ctx context.Context, conn *pgx.Conn) error {
 	return applySettings(ctx, conn, sessionSettings)
 }
 
-// ConnectReader is Connect for reading a feed.
+// ConnectReader is [Budget.ConnectReader] with no limit.
 func ConnectReader(ctx context.Context, server Server) (*pgx.Conn, error) {
 	return unlimited.connect(ctx, server, pgx.QueryExecModeCacheStatement, unlimited.prepareReader)
 }

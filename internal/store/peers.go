@@ -274,11 +274,3 @@ func (p *Peers) Close(settled bool) {
 		}
 	}
 }
-
-// CloseWrite lets Peers.Close half-close a connection that is in a Budget.
-func (s *socket) CloseWrite() error {
-	if conn, ok := s.Conn.(halfCloser); ok {
-		return conn.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -57,4 +58,12 @@ func (s *socket) awaitEnd(rest *os.File) {
 		_ = rest.SetReadDeadline(time.Now().Add(exitPatience)) // it has no backend that could be ended
 	}
 	_, _ = io.Copy(io.Discard, rest) // an error is an end too
+}
+
+// CloseWrite lets Peers.Close half-close a connection that is in a Budget.
+func (s *socket) CloseWrite() error {
+	if conn, ok := s.Conn.(halfCloser); ok {
+		return conn.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }
