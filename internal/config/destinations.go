@@ -78,10 +78,17 @@ func (c ClientTLS) Config() (*tls.Config, error) {
 	return config, nil
 }
 
-// read reads a destination's own fields, and the files for TLS. secure says afterwards whether its URL asks for TLS.
-func (c *ClientTLS) read(e entry, fields map[key]field, secure func() bool) error {
-	fields["ca_file"], fields["cert_file"], fields["key_file"] = secretFile(&c.CA), secretFile(&c.Cert), secretFile(&c.Key)
-	if err := e.setFields(fields); err != nil {
+func (c *ClientTLS) members() []member {
+	return []member{
+		{"ca_file", none, "A private certificate authority to trust.", secretFile(&c.CA)},
+		{"cert_file", none, "A client certificate.", secretFile(&c.Cert)},
+		{"key_file", none, "That certificate's key.", secretFile(&c.Key)},
+	}
+}
+
+// read reads a destination's own members, and the files for TLS. secure says afterwards whether its URL asks for TLS.
+func (c *ClientTLS) read(e entry, own []member, secure func() bool) error {
+	if err := e.setMembers(slices.Concat(own, c.members())); err != nil {
 		return err
 	}
 	config, err := c.Config()
@@ -144,15 +151,21 @@ func parseRedisMode(text string) (RedisMode, error) {
 	return "", fmt.Errorf("%s is no mode; write mirror or invalidate", Quote(text))
 }
 
+const defaultRedisKey = "{table}:{key}"
+
+func (r *Redis) members() []member {
+	return []member{
+		{"url", required, "`redis://user:password@host:6379/0`, `rediss://` for TLS, or `unix:///path`.", scalar(&r.URL, parseRedisURL)},
+		{"mode", string(Mirror), "`mirror` stores each row, and `invalidate` deletes its key.", scalar(&r.Mode, parseRedisMode)},
+		{"key", defaultRedisKey, "The template of a row's key.", scalar(&r.Key, naming.ParseKey)},
+		{"password_file", none, "Holds the password.", secretFile(&r.Password)},
+	}
+}
+
 func readRedis(e entry) (r Redis, err error) {
 	r.Mode = Mirror
-	r.Key, _ = naming.ParseKey("{table}:{key}")
-	err = r.TLS.read(e, map[key]field{
-		"url":           scalar(&r.URL, parseRedisURL),
-		"mode":          scalar(&r.Mode, parseRedisMode),
-		"key":           scalar(&r.Key, naming.ParseKey),
-		"password_file": secretFile(&r.Password),
-	}, func() bool { return strings.HasPrefix(r.URL, "rediss:") })
+	r.Key, _ = naming.ParseKey(defaultRedisKey)
+	err = r.TLS.read(e, r.members(), func() bool { return strings.HasPrefix(r.URL, "rediss:") })
 	return r, err
 }
 
@@ -160,16 +173,20 @@ var streamName = regexp.MustCompile(`^[^\s.*>/\\\pC]{1,255}$`)
 
 const maxReplicas = 5
 
+func (n *NATS) members() []member {
+	return []member{
+		{"url", required, "`nats://user:password@host:4222` or `tls://`. Separate several with commas.", words(&n.URLs, urlLike("nats://127.0.0.1:4222", "nats", "tls"))},
+		{"stream", required, "The stream, which is made if it is missing.", scalar(&n.Stream, asTyped)},
+		{"subject", required, "The template of a subject. Its first word must be fixed.", scalar(&n.Subject, naming.ParseSubject)},
+		{"replicas", "3 in a cluster", "The replicas of a new stream, at most 5.", scalar(&n.Replicas, parseCount)},
+		{"password_file", none, "Holds the password.", secretFile(&n.Password)},
+		{keyTokenFile, none, "Holds the token.", secretFile(&n.Token)},
+		{"credentials_file", none, "Holds a JWT and its seed.", secretFile(&n.Credentials)},
+	}
+}
+
 func readNATS(e entry) (n NATS, err error) {
-	err = n.TLS.read(e, map[key]field{
-		"url":              words(&n.URLs, urlLike("nats://127.0.0.1:4222", "nats", "tls")),
-		"stream":           scalar(&n.Stream, asTyped),
-		"subject":          scalar(&n.Subject, naming.ParseSubject),
-		"replicas":         scalar(&n.Replicas, parseCount),
-		"password_file":    secretFile(&n.Password),
-		"token_file":       secretFile(&n.Token),
-		"credentials_file": secretFile(&n.Credentials),
-	}, func() bool { return true }) // a server can ask for TLS whatever the scheme
+	err = n.TLS.read(e, n.members(), func() bool { return true }) // a server can ask for TLS whatever the scheme
 	switch {
 	case err != nil:
 		return n, err
@@ -188,13 +205,18 @@ func readNATS(e entry) (n NATS, err error) {
 // defaultWebhookTimeout is the longest that Standard Webhooks advises.
 const defaultWebhookTimeout = 30 * time.Second
 
+// members takes the text that Secrets is split from.
+func (w *Webhook) members(secrets *string) []member {
+	return []member{
+		{"url", required, "Where to `POST`.", scalar(&w.URL, urlLike("https://example.org/hook", "https", "http"))},
+		{"secret_file", required, "Holds the signing secrets, one a line.", secretFile(secrets)},
+		{"timeout", defaultWebhookTimeout.String(), "The limit for each request.", scalar(&w.Timeout, ParseDuration)},
+	}
+}
+
 func readWebhook(e entry) (w Webhook, err error) {
 	var secrets string
-	err = w.TLS.read(e, map[key]field{
-		"url":         scalar(&w.URL, urlLike("https://example.org/hook", "https", "http")),
-		"secret_file": secretFile(&secrets),
-		"timeout":     scalar(&w.Timeout, ParseDuration),
-	}, func() bool { return strings.HasPrefix(w.URL, "https:") })
+	err = w.TLS.read(e, w.members(&secrets), func() bool { return strings.HasPrefix(w.URL, "https:") })
 	w.Secrets, w.Timeout = strings.Fields(secrets), cmp.Or(w.Timeout, defaultWebhookTimeout)
 	if err == nil && secrets == "" {
 		err = e.blame(errors.New(`it has no secret_file; make one with: echo "whsec_$(openssl rand -base64 32)" > FILE`))

@@ -36,24 +36,27 @@ func (c *feedDefaults) retention() field {
 	}}
 }
 
+func (f *Feed) members() []member {
+	return []member{
+		{"table", required, "The table, or a pattern. A missing table is waited for.", scalar(&f.Table, asTyped)},
+		{"name", "the table", "The name in URLs, of up to 255 bytes.", scalar(&f.Name, asTyped)},
+		{"id", "detected", "The id column.", scalar(&f.ID, asTyped)},
+		{"sequence", "detected", "The ids' sequence, for an application that calls `nextval` itself.", scalar(&f.Sequence, asTyped)},
+		{"key", none, "The column that `pack=true` groups events by.", scalar(&f.Key, asTyped)},
+		{"scope", none, "The column that `scope=` filters by. A snapshot table without it goes to everyone.", scalar(&f.Scope, asTyped)},
+		{"time", none, "The column that gives an event's age, for pruning.", scalar(&f.Time, asTyped)},
+		{"fingerprint", "all", "The columns that are never updated.", words(&f.Fingerprint, asTyped)},
+		{"snapshot", "the table", "The tables that `/snapshot` streams.", words(&f.Snapshot, asTyped)},
+		{"retain", "as above", "This feed's own, which beats even the flag.", retention(&f.Retain)},
+		{keyTimeZone, "as above", "This feed's own.", scalar(&f.TimeZone, asTyped)},
+	}
+}
+
 // readFeed reads a table's name, or a mapping that says more.
 func (c *feedDefaults) readFeed(item entry) (Feed, error) {
 	f := Feed{Table: trimmed(item.node), Retain: c.Retain, TimeZone: c.TimeZone}
 	if item.node.Kind != yaml.ScalarNode {
-		err := item.setFields(map[key]field{
-			"table":       scalar(&f.Table, asTyped),
-			"name":        scalar(&f.Name, asTyped),
-			"id":          scalar(&f.ID, asTyped),
-			"sequence":    scalar(&f.Sequence, asTyped),
-			"key":         scalar(&f.Key, asTyped),
-			"scope":       scalar(&f.Scope, asTyped),
-			"time":        scalar(&f.Time, asTyped),
-			"fingerprint": words(&f.Fingerprint, asTyped),
-			"snapshot":    words(&f.Snapshot, asTyped),
-			"retain":      retention(&f.Retain),
-			"time_zone":   scalar(&f.TimeZone, asTyped),
-		})
-		if err != nil {
+		if err := item.setMembers(f.members()); err != nil {
 			return f, err
 		}
 	}

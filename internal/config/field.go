@@ -110,8 +110,27 @@ func orList(single field) field {
 	}}
 }
 
-// setFields stores each entry of a mapping in the field of its key.
-func (e entry) setFields(fields map[key]field) error {
+// member is one key of a feed, a token or a sink. The reference of settings is generated from its texts.
+type member struct {
+	key key
+	// fallback says what holds when the key is left out.
+	fallback string
+	meaning  string
+	field
+}
+
+// The commonest fallbacks.
+const (
+	required = "required"
+	none     = "none"
+)
+
+// setMembers stores each entry of a mapping in the member of its key.
+func (e entry) setMembers(members []member) error {
+	fields := map[key]field{}
+	for _, m := range members {
+		fields[m.key] = m.field
+	}
 	entries, err := e.mapping(slices.Sorted(maps.Keys(fields)))
 	for _, one := range entries {
 		err = errors.Join(err, fields[one.key].set(one))

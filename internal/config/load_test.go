@@ -275,8 +275,8 @@ func TestSampleLoadsHoweverItIsSaved(t *testing.T) {
 	}
 }
 
-func TestSampleAndManualCoverEverySetting(t *testing.T) {
-	sample, manual := readFromRoot(t, "config.yaml"), readFromRoot(t, "docs/configuration.md")
+func TestSampleCoversEverySetting(t *testing.T) {
+	sample := readFromRoot(t, "config.yaml")
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	config.Serve.AddFlags(flags)
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -286,9 +286,6 @@ func TestSampleAndManualCoverEverySetting(t *testing.T) {
 		}
 		if !regexp.MustCompile(`(?m)^(# )?` + key + `s?:`).MatchString(sample) {
 			t.Errorf("config.yaml lacks %s", key)
-		}
-		if !regexp.MustCompile("(?m)^\\| .*`" + key + "s?`").MatchString(manual) {
-			t.Errorf("docs/configuration.md lacks %s", key)
 		}
 	})
 }

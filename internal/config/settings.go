@@ -57,7 +57,8 @@ func (k key) variables() []string {
 type setting struct {
 	key   key
 	scope Scope
-	usage string // a word in back quotes names the value in --help
+	// usage is shown by --help and in the reference of settings. A word in back quotes names the value.
+	usage string
 	field
 }
 
@@ -68,9 +69,9 @@ func settings(c *Config) []setting {
 		{"upstream", Connection, "PostgreSQL, as a libpq URL or key/value `DSN`; PG* variables fill in the rest", scalar(&c.Upstream, parseDSN)},
 		{"direct", Connection, "`DSN` for the sidecar's own reads, when the upstream is a pooler", scalar(&c.Direct, parseDSN)},
 		{"password_command", Connection, "`COMMAND` that prints the password for each of the sidecar's own connections", scalar(&c.PasswordCommand, asTyped)},
-		{"db_connections", Serve, "open at most `N` connections for the sidecar itself, whatever its feeds", scalar(&c.DBConnections, parseDBConnections)},
+		{"db_connections", Serve, "open at most `N` connections for the sidecar itself; N is 3 or more", scalar(&c.DBConnections, parseDBConnections)},
 		// These two are read before the feeds, whose defaults they are.
-		{"retain", Serve, "prune each feed's events once they are older than this `DURATION`, such as 12h or 7d; 24h for a change table unless set", feeds.retention()},
+		{"retain", Serve, "delete events older than this `DURATION`, from 1s up, such as 7d; 24h for a change table unless set", feeds.retention()},
 		{keyTimeZone, Database, "`ZONE`, such as UTC, of time columns that are timestamps without one", scalar(&c.TimeZone, asTyped)},
 		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL, or a pattern such as 'tenant_*.events'; repeat for more", list(&c.Feeds, feeds.readFeed)},
 		{"sinks", Serve, "`SINK` that delivers a feed, as {name: N, feed: F, redis: {url: U}}, or with nats or webhook; repeat for more", mappings(&c.Sinks, readSink, "write each sink as "+sinkExample)},
@@ -82,12 +83,12 @@ func settings(c *Config) []setting {
 		{"listen", Serve, "`ADDRESS` for applications: host:port, a Unix socket's path, or off", scalar(&c.Listen, parseListen)},
 		{"http", Serve, "`ADDRESS` for subscribers, metrics and the status page", scalar(&c.HTTP, parseHostPort)},
 		{"poll", Serve, "`DURATION` between looks for writers that bypass the proxy", scalar(&c.Poll, ParseDuration)},
-		{"lease", Serve, "`DURATION` for which a silent subscriber is still waited for", scalar(&c.Lease, parseLease)},
+		{"lease", Serve, "`DURATION`, from 100ms to 24h, for which a silent subscriber is still waited for", scalar(&c.Lease, parseLease)},
 		{"wait", Serve, "hold each commit's reply for these `SUBSCRIBERS`: off, all, or a,b", orList(scalar(&c.Wait, parseWait))},
 		{"wait_timeout", Serve, "longest `DURATION` for which a reply is held", scalar(&c.WaitTimeout, ParseDuration)},
 		{"guard", Serve, "`on` to keep applications' own polls of a feed's table from passing an id that may still commit, or off", onOff(&c.Guard)},
 
-		{keyToken, Serve, "bearer `TOKEN` that HTTP requests must carry", scalar(&c.Token, parseToken)},
+		{keyToken, Serve, "bearer `TOKEN` for the HTTP API, with every right", scalar(&c.Token, parseToken)},
 		{keyTokenFile, Serve, "`FILE` that holds the token", scalar(&c.Token, ReadToken)},
 		{"tokens", Serve, "`TOKEN` with limited rights, as {name: N, file: F, can: [read], feeds: [events]}; repeat for more", mappings(&c.Tokens, readNamedToken, "write each token as "+tokenExample)},
 		{"insecure_http", Serve, "serve HTTP beyond loopback with no token", toggle(&c.InsecureHTTP)},

@@ -45,21 +45,26 @@ func (s Sink) Kind() api.SinkKind {
 	return api.SinkWebhook
 }
 
+// members takes the lists that Filter is made from.
+func (s *Sink) members(tables, scopes *[]string) []member {
+	return []member{
+		{"name", required, "Up to 64 letters, digits, dashes or underscores.", scalar(&s.Name, asTyped)},
+		{"feed", required, "The feed to deliver.", scalar(&s.Feed, asTyped)},
+		{"from", api.CursorOldest, "Where the first run starts: `oldest` or `now`.", scalar(&s.FromNow, parseFrom)},
+		{"tables", "all", "The tracked tables to deliver.", words(tables, asTyped)},
+		{"scopes", "all", "The scopes to deliver, as PostgreSQL prints them.", words(scopes, asTyped)},
+		{key: "redis", field: section(&s.Redis, readRedis)},
+		{key: "nats", field: section(&s.NATS, readNATS)},
+		{key: "webhook", field: section(&s.Webhook, readWebhook)},
+	}
+}
+
 func readSink(item entry) (s Sink, err error) {
 	if item.node.Kind != yaml.MappingNode {
 		return s, item.blame(errors.New("write each sink as " + sinkExample))
 	}
 	var tables, scopes []string
-	err = item.setFields(map[key]field{
-		"name":    scalar(&s.Name, asTyped),
-		"feed":    scalar(&s.Feed, asTyped),
-		"from":    scalar(&s.FromNow, parseFrom),
-		"tables":  words(&tables, asTyped),
-		"scopes":  words(&scopes, asTyped),
-		"redis":   section(&s.Redis, readRedis),
-		"nats":    section(&s.NATS, readNATS),
-		"webhook": section(&s.Webhook, readWebhook),
-	})
+	err = item.setMembers(s.members(&tables, &scopes))
 	// The name goes into a Redis key, a NATS subject and gapless.wait.
 	if !tokenName.MatchString(s.Name) || strings.Contains(s.Name, ".") || api.CheckName(s.Name) != nil {
 		return s, errors.Join(item.blame(errors.New("give the sink a name of 1 to 64 letters, digits, dashes or underscores, other than all and off")), err)

@@ -34,18 +34,22 @@ const tokenExample = "{name: cache, file: /etc/gapless/cache.token, can: [read, 
 
 var tokenName = regexp.MustCompile(`^[\pL\pM\pN_.-]{1,64}$`)
 
+func (t *Token) members() []member {
+	return []member{
+		{"name", required, "Up to 64 letters, digits, dots, dashes or underscores.", scalar(&t.Name, asTyped)},
+		{"file", required, "The file of its secret, which no other token may share.", scalar(&t.File, asTyped)},
+		{"can", required, "Some of `read`, `wait`, `monitor` and `admin`.", words(&t.Can, parseRight)},
+		{keyFeeds, "all", "Names or patterns. `log_*` matches in every schema.", words(&t.Feeds, parseFeedChoice)},
+		{"scopes", "all", "The scopes that it may read.", words(&t.Scopes, asTyped)},
+	}
+}
+
 func readNamedToken(item entry) (Token, error) {
 	var t Token
 	if item.node.Kind != yaml.MappingNode {
 		return t, item.blame(errors.New("write each token as " + tokenExample))
 	}
-	err := item.setFields(map[key]field{
-		"name":   scalar(&t.Name, asTyped),
-		"file":   scalar(&t.File, asTyped),
-		"can":    words(&t.Can, parseRight),
-		"feeds":  words(&t.Feeds, parseFeedChoice),
-		"scopes": words(&t.Scopes, asTyped),
-	})
+	err := item.setMembers(t.members())
 	_, scopesErr := filter.New(nil, t.Scopes)
 	switch {
 	case err != nil:
