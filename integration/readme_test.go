@@ -11,13 +11,16 @@ import (
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
-// The README's first two blocks run as they are written, but for the addresses.
+// The README's example runs as it is written, but for the addresses. The tests in docs follow the guides.
 func TestTheFirstScreenOfTheREADME(t *testing.T) {
 	t.Parallel()
 	readme, err := os.ReadFile("../README.md")
 	pgtest.Must(t, err)
-	blocks := regexp.MustCompile("(?s)```\\w+\n(.*?)\n```").FindAllStringSubmatch(string(readme), 2)
-	commands, code := blocks[0][1], blocks[1][1]
+	example := regexp.MustCompile("```sh\n([^`]*)```\n\n```go\n([^`]*)\n```").FindStringSubmatch(string(readme))
+	if example == nil {
+		t.Fatal("the README has no commands that are followed by Go")
+	}
+	commands, code := example[1], example[2]
 	if lines := strings.Count(code, "\n") + 1; lines > 10 {
 		t.Errorf("the Go has %d lines", lines)
 	}

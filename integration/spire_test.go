@@ -47,7 +47,7 @@ plugins {
 	}
 	KeyManager "memory" { plugin_data {} }
 }`
-	// spireFeeds is the recipe in docs/adopting.md.
+	// spireFeeds are those of docs/guides/fix-poller.md, with the keys that a cache of them would use.
 	spireFeeds = `
 feeds:
   - table: registered_entries_events
