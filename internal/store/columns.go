@@ -24,8 +24,11 @@ const sequenceOfColumn = `coalesce(
 const defaultOfColumn = `coalesce((SELECT oid FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum), 0)`
 
 // defaultIsComputed says that the default of pg_attribute a is more than a call of nextval.
-const defaultIsComputed = `EXISTS (SELECT FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum
-	AND pg_get_expr(adbin, adrelid) !~ '^[(]*nextval[(][(]*''([^'']|'''')*''(::text[)])?::regclass[)]([)]::[a-z]+)?$')`
+// pg_get_expr locks the default's table, so it stays out of the WHERE clause: as a condition
+// of EXISTS, the planner may apply it to every table's defaults, and wait for any locked one.
+const defaultIsComputed = `coalesce((
+	SELECT pg_get_expr(adbin, adrelid) !~ '^[(]*nextval[(][(]*''([^'']|'''')*''(::text[)])?::regclass[)]([)]::[a-z]+)?$'
+	FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum), false)`
 
 // identityKind is pg_attribute.attidentity.
 type identityKind string
