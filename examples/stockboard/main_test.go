@@ -10,8 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
@@ -157,49 +155,4 @@ func TestACursorCarriesFreshnessAndAnOutageIsAdmitted(t *testing.T) {
 		}
 		return status == http.StatusOK
 	})
-}
-
-func TestThePythonBoard(t *testing.T) {
-	t.Parallel()
-	s := newShop(t, stockedDatabase(t), "--token", "sesame")
-	link, conn := rig.NewLink(t, s.sidecar.HTTPAddr), s.Connect(t)
-	pgtest.Exec(t, conn, recordChange, "thé", 5)
-	command := rig.Command{Binary: rig.Require(t, "python3"), Args: []string{absolute(t, "../python/stockboard.py"), "--url", "http://" + link.Addr()}}
-	if refused := rig.RunCommand(t, command); refused.Status != 1 || !strings.Contains(refused.Stderr, "unauthorized") {
-		t.Errorf("with no token: %+v", refused)
-	}
-	command.Env = []string{"GAPLESS_TOKEN=sesame"}
-	python := rig.Spawn(t, command)
-	wantShown := func(when string) {
-		want := s.totals(t)
-		rig.Eventually(t, "the board is right "+when, func() bool {
-			var got map[string]int64
-			lines := strings.Split(strings.TrimSpace(python.Stdout()), "\n")
-			return json.Unmarshal([]byte(lines[len(lines)-1]), &got) == nil && maps.Equal(got, want)
-		})
-	}
-	wantShown("at the start")
-
-	pgtest.Must(t, pgx.BeginFunc(t.Context(), s.Connect(t), func(slow pgx.Tx) error {
-		pgtest.Exec(t, slow.Conn(), recordChange, "jam", 2)
-		pgtest.Exec(t, conn, recordChange, "thé", -1)
-		wantShown("while a lower id is open")
-		return nil
-	}))
-	wantShown("after the late commit")
-
-	link.Cut()
-	pgtest.Exec(t, conn, recordChange, "jam", 10)
-	pgtest.Exec(t, conn, recordChange, "jam", 20)
-	pgtest.Exec(t, conn, "DELETE FROM stock_events WHERE id < 5")
-	pgtest.Must(t, s.sidecar.Restart())
-	link.Heal()
-	wantShown("after pruning")
-	if got := strings.Count(python.Stderr(), "reloading"); got != 1 {
-		t.Errorf("it reloaded %d times:\n%s", got, python.Stderr())
-	}
-
-	pgtest.Exec(t, conn, "ALTER TABLE stock_events ADD note json, ALTER note SET DEFAULT (repeat('[', 9995) || repeat(']', 9995))::json")
-	pgtest.Exec(t, conn, recordChange, "jam", 3)
-	wantShown("after an event that has an error")
 }

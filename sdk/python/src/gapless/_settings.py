@@ -62,9 +62,11 @@ def parse_sidecars(
     timeout: float,
     tls: ssl.SSLContext | None,
 ) -> Sidecars:
+    if isinstance(url, str) or not isinstance(url, Iterable):
+        url = [url]
     urls = tuple(
         _parse_url(part.strip())
-        for item in ([url] if isinstance(url, str) else url)
+        for item in url
         for part in text("url", item).split(",")
     )
     if not urls:

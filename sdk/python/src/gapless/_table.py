@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import countOf
 from typing import NamedTuple, TypeAlias
 
 from . import _trie
@@ -48,7 +49,7 @@ class Table(NamedTuple):
             for key in (edits if self.size else ())
             if (old := _trie.get(self.rows, key)) is not None
         }
-        added = sum(row is not None for row in edits.values())
+        added = len(edits) - countOf(edits.values(), None)
         return Table(
             _trie.updated(self.rows, edits),
             self.size + added - len(replaced),

@@ -7,7 +7,7 @@ paths to the changed keys, and a small map is just one dict.
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TypeAlias, TypeVar, Union
+from typing import TypeAlias, TypeVar, Union, cast
 
 V = TypeVar("V")
 Trie: TypeAlias = Union[dict[Hashable, V], list["Trie[V]"]]
@@ -46,13 +46,10 @@ def updated(
         children = [{}] * (1 << BITS)
         changes = {**trie, **changes} if trie else changes
     else:
-        leaf = trie.copy()
-        for key, value in changes.items():
-            if value is not None:
-                leaf[key] = value
-            elif key in leaf:
-                del leaf[key]
-        return leaf
+        leaf: dict[Hashable, V | None] = {**trie, **changes}
+        if None in changes.values():
+            leaf = {k: value for k, value in leaf.items() if value is not None}
+        return cast(dict[Hashable, V], leaf)
 
     mask = len(children) - 1
     parts: dict[int, dict[Hashable, V | None]] = defaultdict(dict)
