@@ -95,6 +95,38 @@ func (b *browser) await(expression string) {
 	rig.Eventually(b.t, expression, func() bool { return evaluate[bool](b, "Boolean("+expression+")") })
 }
 
+// click uses the mouse, as a reader would, on the first element that selector finds.
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	at := evaluate[[]float64](b, fmt.Sprintf(`(e => {
+		e.scrollIntoView({block: "nearest"})
+		const box = e.getBoundingClientRect()
+		return [box.x + 5, box.y + box.height / 2]
+	})(document.querySelector(%s))`, jsString(selector)))
+	b.do(chromedp.MouseClickXY(at[0], at[1]))
+}
+
+// filter types text over what the page's filter holds.
+func (b *browser) filter(text string) {
+	b.t.Helper()
+	b.click("#filter")
+	evaluate[bool](b, `document.activeElement.select(), true`)
+	b.do(chromedp.KeyEvent("\b" + text))
+}
+
+// awaitRefresh returns once the page has drawn another answer, when it sets its title.
+func (b *browser) awaitRefresh() {
+	b.t.Helper()
+	evaluate[bool](b, `new Promise(done => new MutationObserver(() => done(true)).observe(document.querySelector("title"), {childList: true, characterData: true, subtree: true}))`)
+}
+
+func (b *browser) forbidOverflow(width int64) {
+	b.t.Helper()
+	if !evaluate[bool](b, `[document.documentElement, ...document.querySelectorAll("section")].every(e => e.scrollWidth <= e.clientWidth)`) {
+		b.t.Errorf("the page overflows a screen of %d pixels", width)
+	}
+}
+
 // forbidComplaints fails the test at its end if the page has thrown, or the
 // browser has blocked anything.
 func (b *browser) forbidComplaints() {

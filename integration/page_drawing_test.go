@@ -132,7 +132,7 @@ func TestPageLayout(t *testing.T) {
 	p.expectTexts(".holders td:nth-child(2)", "4711", "prepared", "12")
 	p.expectTexts(".holders td:nth-child(4)", "2 h 3 min", "1 min 1 s", "1.9 s")
 	p.expectTexts(".subscribers tbody tr:nth-child(-n+3) td:nth-child(n+2)", "behind no lease", "12,345 ids, 30 s", "other sidecar", "–", "caught up", "–")
-	p.expectTexts(".subscribers > p", "980 more; gapless status lists them all.")
+	p.expectTexts(".subscribers .pager span", "1–20 of 1,000")
 	p.expectAll(".strip li:last-child", "title", "9223372036854775807: committed")
 
 	backgrounds := map[string]bool{}
@@ -141,9 +141,7 @@ func TestPageLayout(t *testing.T) {
 		p.do(chromedp.EmulateViewport(width, 800))
 		p.await(`Array.from(document.querySelectorAll(".strip li")).every(cell => cell.clientWidth >= 16)`)
 		p.screenshot(fmt.Sprint("crowded-", width))
-		if !evaluate[bool](p.browser, `[document.documentElement, ...document.querySelectorAll(".feed")].every(e => e.scrollWidth <= e.clientWidth)`) {
-			t.Errorf("the page overflows a screen of %d pixels", width)
-		}
+		p.forbidOverflow(width)
 		backgrounds[evaluate[string](p.browser, `getComputedStyle(document.body).backgroundColor`)] = true
 	}
 	if len(backgrounds) != 2 {
@@ -177,4 +175,52 @@ func TestPageOverTime(t *testing.T) {
 	p.screenshot("silent")
 	p.show(feed)
 	p.expectTexts("#trouble", "")
+}
+
+func TestPageKeepsStillWhileRowsComeAndGo(t *testing.T) {
+	t.Parallel()
+	p := newStagedPage(t)
+	feed := stagedFeed(1, 10)
+	behind := func(name string, ms int64) api.SubscriberStatus {
+		return api.SubscriberStatus{Name: name, Leased: true, LagIDs: 1, LagMS: ms}
+	}
+	feed.Subscribers = []api.SubscriberStatus{behind("a", 20), behind("b", 60_000), behind("c", 60_001), behind("d", 20)}
+	feed.Transactions = []api.TransactionStatus{{PID: 1}, {PID: 2}, {PID: 3}, {PID: 4}, {PID: 5}, {PID: 6}, {PID: 7}}
+	p.show(feed)
+	p.expectTexts(".subscribers td > bdi", "c", "b", "a", "d")
+	p.expectTexts(".kind h3", "2 subscribers behind")
+	evaluate[bool](p.browser, `getSelection().selectAllChildren(document.querySelector(".subscribers tr:last-child td > bdi")), true`)
+	const height = `document.querySelector(".feed").offsetHeight`
+	before := evaluate[int](p.browser, height)
+
+	t.Log("two ages cross, the selected row moves up, and the holders end")
+	feed.Subscribers = []api.SubscriberStatus{behind("a", 20), behind("b", 61_001), behind("c", 61_000), behind("d", 9_000)}
+	feed.Transactions = nil
+	p.show(feed)
+	p.expectTexts(".subscribers td > bdi", "c", "b", "d", "a")
+	if selected := evaluate[string](p.browser, `String(getSelection())`); selected != "d" {
+		t.Errorf("the selection is %q", selected)
+	}
+	if after := evaluate[int](p.browser, height); after != before {
+		t.Errorf("the card's height went from %d to %d", before, after)
+	}
+}
+
+func TestPageCallsOnlyWhatLastsATrouble(t *testing.T) {
+	t.Parallel()
+	p := newStagedPage(t)
+	feed := stagedFeed(1, 100)
+	feed.Open, feed.OldestOpenMS = idset.Of(50), 60_000
+	feed.Consumers = []api.ConsumerStatus{
+		{Name: "abandoned", IdleMS: 60_000},
+		{Name: "at the open id", Holder: "h", Needs: new(int64(50)), LagIDs: 2},
+		{Name: "between holders", IdleMS: 300},
+		{Name: "hung", Holder: "h", Needs: new(int64(7)), LagIDs: 93},
+	}
+	down := api.FeedStatus{Name: "orders", State: api.StateUnavailable, Reason: "no answer", Subscribers: []api.SubscriberStatus{{Name: "bereft"}}}
+	p.show(feed, down)
+	p.expectTexts(".kind .what", "no answer", "Id 50 is open, for 1 min 0 s. Its holder is not known.",
+		"abandoned has had no holder for 1 min 0 s", "hung h does not advance, and is 93 ids behind")
+	p.expectTexts(".kind h3", "1 feed unavailable", "1 long hold on ids", "2 consumers or sinks stalled")
+	p.expectTexts(".consumers .badge", "no holder", "stalled", "running", "no holder")
 }

@@ -81,7 +81,7 @@ func TestPageShowsConsumersAndSinks(t *testing.T) {
 	b := newBrowser(t)
 	b.forbidComplaints()
 	b.do(chromedp.Navigate(s.URL()))
-	b.expectTexts(".consumers td", "hook webhook", "failing "+stuck.Problem, stuck.Holder, "3 ids", "job", "running", "<i>worker", "3 ids")
+	b.expectTexts(".consumers td", "hook webhook", "failing "+stuck.Problem, stuck.Holder, "3 ids", "job", "stalled", "<i>worker", "3 ids")
 }
 
 func TestPagePolicyStopsInjectedCode(t *testing.T) {

@@ -4,10 +4,11 @@ package statuspage
 
 import (
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"encoding/base64"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 )
 
@@ -16,14 +17,32 @@ var (
 	markup string
 	//go:embed page.css
 	style string
-	//go:embed page.js
-	script string
+	//go:embed *.js
+	modules embed.FS
 )
+
+// moduleOrder lists each module after those that it imports.
+var moduleOrder = []string{"words", "ids", "elements", "view", "rates", "strip", "troubles", "tables", "cards", "overview", "page"}
+
+var importsAndExports = regexp.MustCompile(`(?m)^import .*\n|^export `)
+
+// joinedModules makes one script of the modules, so their top-level names must all differ.
+func joinedModules() string {
+	var script strings.Builder
+	for _, name := range moduleOrder {
+		source, err := modules.ReadFile(name + ".js")
+		if err != nil {
+			panic(err)
+		}
+		script.Write(importsAndExports.ReplaceAll(source, nil))
+	}
+	return script.String()
+}
 
 // Handler serves the page as one response. Its policy lets the browser run the
 // page's own script and style, reach the sidecar, and do nothing else.
 func Handler() http.Handler {
-	style, script := asParsed(style), asParsed(script)
+	style, script := asParsed(style), asParsed(joinedModules())
 	page := strings.NewReplacer(
 		"<!-- page.css -->", "<style>"+style+"</style>",
 		"<!-- page.js -->", `<script type="module">`+script+"</script>",
