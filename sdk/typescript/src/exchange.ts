@@ -1,6 +1,7 @@
 import { SidecarError, SilenceError, toError } from "./errors.js";
-import { isRow, parse } from "./json.js";
+import { isRow } from "./json.js";
 import type { Json } from "./json.js";
+import { parse } from "./parser.js";
 import { onAbort } from "./pauses.js";
 
 export const notGapless = "the answer is not from Gapless; check that the URL is a sidecar's HTTP address";
@@ -12,7 +13,8 @@ export const notGapless = "the answer is not from Gapless; check that the URL is
 export class Exchange {
   private readonly controller = new AbortController();
   private body?: ReadableStreamDefaultReader<Uint8Array>;
-  private complete = false;
+  /** How many bytes of the body are still to come; NaN if that is not known. */
+  private left = NaN;
 
   constructor(private readonly sidecar: string, private readonly timeoutMs: number, private readonly signal: AbortSignal) {
     onAbort(signal, this.abort);
@@ -25,15 +27,16 @@ export class Exchange {
   async open(send: (signal: AbortSignal) => Promise<Response>, waitMs: number): Promise<void> {
     const response = await this.watch(send(this.controller.signal), waitMs);
     this.body = response.body?.getReader();
+    this.left = response.headers.has("content-encoding") ? NaN : Number(response.headers.get("content-length") ?? NaN);
     if (!response.ok) {
       throw this.refusal(response.status, parse(await this.readAll()));
     }
   }
 
-  /** Returns the next bytes of the body, or undefined at its end. */
+  /** Returns the next bytes of the body, or undefined at its end. It counts them, since fetch is slow to report the end, and a writer may be waiting. */
   async read(): Promise<Uint8Array | undefined> {
-    const chunk = this.body && (await this.watch(this.body.read(), 0)).value;
-    this.complete = !chunk;
+    const chunk = this.body && this.left !== 0 ? (await this.watch(this.body.read(), 0)).value : undefined;
+    this.left = chunk ? this.left - chunk.length : 0;
     return chunk;
   }
 
@@ -47,7 +50,7 @@ export class Exchange {
 
   close(): void {
     this.signal.removeEventListener("abort", this.abort);
-    if (!this.complete) {
+    if (this.left !== 0) {
       this.controller.abort();
     }
   }

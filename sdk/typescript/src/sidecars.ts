@@ -1,8 +1,9 @@
 import { demand } from "./checks.js";
 import { Exchange, notGapless } from "./exchange.js";
-import { isRow, parse } from "./json.js";
+import { isRow } from "./json.js";
 import type { Row } from "./json.js";
 import type { CommonOptions } from "./options.js";
+import { parse } from "./parser.js";
 
 const defaultTimeoutMs = 5_000;
 
@@ -52,8 +53,8 @@ export class Sidecars {
     const headers = body === undefined ? this.headers : { ...this.headers, "content-type": "application/json" };
     const send = this.fetch ?? fetch;
     try {
-      // A sidecar never redirects. With these two settings, fetch does not copy the request in case it must be repeated.
-      await exchange.open((abort) => send(url, { method, headers, body, signal: abort, redirect: "error", window: null }), waitMs);
+      // A sidecar never redirects, and following one would turn a POST into a GET.
+      await exchange.open((abort) => send(url, { method, headers, body, signal: abort, redirect: "manual" }), waitMs);
       return exchange;
     } catch (error) {
       exchange.close();

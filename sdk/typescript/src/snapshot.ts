@@ -1,8 +1,9 @@
 import { toError } from "./errors.js";
 import { concat, notGapless } from "./exchange.js";
 import type { Exchange } from "./exchange.js";
-import { isRow, parseLines } from "./json.js";
+import { isRow } from "./json.js";
 import type { Json } from "./json.js";
+import { LineParser } from "./lines.js";
 import type { Snapshot, SnapshotRow } from "./options.js";
 
 const newline = 0x0a;
@@ -19,6 +20,7 @@ export class SnapshotReader implements Snapshot {
   private count = 0;
   /** The bytes that have come since the last newline. */
   private partial: Uint8Array[] = [];
+  private readonly parser = new LineParser();
   private readonly unread = this.read();
 
   constructor(private readonly exchange: Exchange) {}
@@ -53,7 +55,7 @@ export class SnapshotReader implements Snapshot {
         this.partial.push(cut < 0 ? chunk : chunk.subarray(0, cut));
       }
       if (cut >= 0) {
-        const lines = parseLines(concat(this.partial));
+        const lines = this.parser.parse(concat(this.partial));
         this.partial = chunk ? [chunk.subarray(cut + 1)] : [];
         if (!lines?.length) {
           throw this.broken(`the snapshot broke off after ${this.count} rows`);

@@ -1,5 +1,5 @@
 import { ReloadError, RowError, toError } from "../errors.js";
-import { isList, isRow } from "../json.js";
+import { frozen, isList, isRow } from "../json.js";
 import type { Json, Row } from "../json.js";
 import type { FeedEvent, SnapshotRow } from "../options.js";
 import type { Change, Index, MirrorOptions } from "./options.js";
@@ -125,7 +125,7 @@ function rowOf(table: TableDraft, row: Json | undefined): Row {
 function* describe(changes: Map<string, Iterable<RowChange>>, view: View): Generator<Change> {
   for (const [table, rows] of changes) {
     for (const [key, old, now] of rows) {
-      yield { table, key, old, new: now, view };
+      yield { table, key: frozen(key), old: frozen(old), new: frozen(now), view };
     }
   }
 }

@@ -1,10 +1,11 @@
+import { frozen } from "../json.js";
 import type { Json, Row } from "../json.js";
 import type { AnyTables, TableName } from "./options.js";
 import { checkOrderable, compare, plainKey } from "./order.js";
 import { Tree } from "./tree.js";
 
 /**
- * All of a mirror's tables at one instant. It never changes, so take a new one for each request. Its rows are shared: do not modify them.
+ * All of a mirror's tables at one instant. It never changes, so take a new one for each request. Its rows are shared, and so are frozen.
  *
  * Keys and index values are ordered by value, and strings by their UTF-16 code units. 5 and 5n are the same, and "5" is another.
  */
@@ -31,6 +32,7 @@ export interface TableVersion {
 
 const emptyTable: TableVersion = { rows: new Tree(), indexes: new Map() };
 
+/** A row is frozen when it is first handed out, which spares a load that work. */
 export class Instant implements View {
   readonly #versions: ReadonlyMap<string, TableVersion>;
   /** The mirror holds every tracked table. It has not heard of one that has had no row. */
@@ -47,12 +49,12 @@ export class Instant implements View {
 
   get(table: string, key: Json): Row | undefined {
     checkOrderable(key);
-    return this.#table(table).rows.get(plainKey(key));
+    return frozen(this.#table(table).rows.get(plainKey(key)));
   }
 
   all(table: string): Row[] {
     const rows: Row[] = [];
-    this.#table(table).rows.each((row) => void rows.push(row));
+    this.#table(table).rows.each((row) => void rows.push(frozen(row)));
     return rows;
   }
 
@@ -75,7 +77,7 @@ export class Instant implements View {
       throw new RangeError(`table ${table} has no index ${name}; add it to the option indexes`);
     }
     const rows: Row[] = [];
-    index.each((row, pair) => wanted((pair as Json[])[0], rows.length) && rows.push(row) > 0, [from]);
+    index.each((row, pair) => wanted((pair as Json[])[0], rows.length) && rows.push(frozen(row)) > 0, [from]);
     return rows;
   }
 
