@@ -7,6 +7,10 @@ import pytest
 from gapless._json import _Unusual, loads
 
 
+def test_fractions_keep_every_digit():
+    assert str(loads(b"9007199254740993.10")) == "9007199254740993.10"
+
+
 def test_integers_beyond_the_limit_of_int():
     digits = "9" * 5000
     numbers = loads(f"[{digits}, 9007199254740993, 0.10]".encode())

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 from contextlib import suppress
+from functools import cache
 from typing import Self
 
 from ._client import Client
@@ -95,6 +96,7 @@ class Awaiting(Client):
             self._task = self._loop.create_task(run())
             self._task.add_done_callback(ended.set_result)
 
+        @cache  # a second cancellation would break into its cleanup
         def interrupt() -> None:
             if self._task and not ended.done():
                 self._task.cancel()

@@ -110,8 +110,12 @@ class Link:
         if self._pid != os.getpid():
             raise self.blame(sidecar, "the connection is another process's")
         url, headers = self._target(sidecar, route)
-        timeouts = dict.fromkeys(("connect", "write", "pool"), timeout)
-        timeouts["read"] = wait + timeout
+        timeouts = {
+            # Connecting cannot be interrupted, so close may wait this long.
+            "connect": min(timeout, self.sidecars.timeout),
+            "write": timeout,
+            "read": wait + timeout,
+        }
         request = httpx.Request(
             method,
             url,
