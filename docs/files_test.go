@@ -13,13 +13,13 @@ import (
 
 const root = ".."
 
-// projectFiles lists what a clone would hold once everything is committed, by paths from its top.
+// projectFiles lists the files that git tracks, by paths from the top of the checkout.
 func projectFiles(t *testing.T) []string {
 	t.Helper()
 	if _, err := os.Stat(filepath.Join(root, ".git")); err != nil {
 		t.Skip("this is not a git checkout")
 	}
-	out, err := exec.Command("git", "-C", root, "ls-files", "-z", "--cached", "--others", "--exclude-standard").Output()
+	out, err := exec.Command("git", "-C", root, "ls-files", "-z").Output()
 	if err != nil {
 		t.Fatalf("git ls-files: %v", err)
 	}
