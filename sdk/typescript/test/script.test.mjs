@@ -218,7 +218,7 @@ test("a consumer whose hold ran out in a blocked event loop does not run its han
   };
   closing(t, new Subscription(sidecar.url, "feed", { consumer: "job", apply: () => applied++, fetch: blocking, log: quiet }));
   (await sidecar.next()).answer({ epoch: 1, cursor: "", hold_ms: 1_000 });
-  while ((await sidecar.next()).route !== "consumers/job/hold");
+  await until(async () => (await sidecar.next()).route === "consumers/job/hold");
   assert.equal(applied, 0);
 });
 
