@@ -1,6 +1,6 @@
 //go:build integration
 
-package docs_test
+package manual_test
 
 import (
 	"fmt"
@@ -26,17 +26,17 @@ const guidePatience = 10 * rig.Patience
 // The guides take turns, so that only the first compiles the sidecar.
 func TestGuides(t *testing.T) {
 	clone := freshClone(t)
-	pages, err := filepath.Glob("guides/*.md")
+	pages, err := filepath.Glob(root + "/docs/guides/*.md")
 	pgtest.Must(t, err)
 	for _, page := range pages {
-		if page == "guides/postgres.md" { // it installs a server, which newDatabaseServer stands in for
+		if filepath.Base(page) == "postgres.md" { // it installs a server, which newDatabaseServer stands in for
 			continue
 		}
 		t.Run(strings.TrimSuffix(filepath.Base(page), ".md"), func(t *testing.T) {
-			guide, server := read(t, "docs/"+page), newDatabaseServer(t)
+			guide, server := read(t, "docs/guides/"+filepath.Base(page)), newDatabaseServer(t)
 			ports := freePorts(t, server)
 			follow(t, stepsOf(t, ports.Replace(guide)), rig.Command{Dir: clone, Env: environment(t, guide, server, ports)})
-			if page == "guides/feed-redis.md" {
+			if filepath.Base(page) == "feed-redis.md" {
 				wantTheUpdateInTheStream(t, filepath.Join(clone, "sinks"))
 			}
 		})

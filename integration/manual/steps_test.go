@@ -1,6 +1,6 @@
 //go:build integration
 
-package docs_test
+package manual_test
 
 import (
 	"fmt"

@@ -1,6 +1,6 @@
-// Package docs_test checks the manual: that its links lead somewhere and, under the
+// Package manual_test checks the manual: that its links lead somewhere and, under the
 // build tag "integration", that its guides work as they are written.
-package docs_test
+package manual_test
 
 import (
 	"os"
@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-const root = ".."
+const root = "../.."
 
 // projectFiles lists the files that git tracks, by paths from the top of the checkout.
 func projectFiles(t *testing.T) []string {
