@@ -240,6 +240,14 @@ func TestMalformedUpstreamShowsNoPassword(t *testing.T) {
 	}
 }
 
+// Setup grants DELETE on the feeds that the sidecars will prune.
+func TestDatabaseScopeKnowsTheFilesRetention(t *testing.T) {
+	got, err := input{file: "direct: host=db\nfeeds: [a]\nretain: 12h"}.load(t, config.Database)
+	if err != nil || got.Feeds[0].Retain != 12*time.Hour {
+		t.Errorf("got %+v, %v", got.Feeds, err)
+	}
+}
+
 func TestDatabaseScopeIgnoresWhatOnlyServeNeeds(t *testing.T) {
 	got, err := input{file: "direct: host=db\nfeeds: [a]\nhttp: :80\ntoken_file: unreadable"}.load(t, config.Database)
 	if err != nil || got.OwnDSN() != "host=db" || len(got.Feeds) != 1 {

@@ -33,6 +33,7 @@ const (
 	keyToken     key = "token"
 	keyTokenFile key = "token_file"
 	keyTimeZone  key = "time_zone"
+	keyRetain    key = "retain"
 
 	keyFollowToken     key = "follow_token"
 	keyFollowTokenFile key = "follow_token_file"
@@ -71,7 +72,7 @@ func settings(c *Config) []setting {
 		{"password_command", Connection, "`COMMAND` that prints the password for each of the sidecar's own connections", scalar(&c.PasswordCommand, asTyped)},
 		{"db_connections", Serve, "open at most `N` connections for the sidecar itself; N is 3 or more", scalar(&c.DBConnections, parseDBConnections)},
 		// These two are read before the feeds, whose defaults they are.
-		{"retain", Serve, "delete events older than this `DURATION`, from 1s up, such as 7d; 24h for a change table unless set", feeds.retention()},
+		{keyRetain, Database, "delete events older than this `DURATION`, from 1s up, such as 7d; 24h for a change table unless set", feeds.retention()},
 		{keyTimeZone, Database, "`ZONE`, such as UTC, of time columns that are timestamps without one", scalar(&c.TimeZone, asTyped)},
 		{keyFeeds, Database, "event `TABLE` to follow, written as in SQL, or a pattern such as 'tenant_*.events'; repeat for more", list(&c.Feeds, feeds.readFeed)},
 		{"sinks", Serve, "`SINK` that delivers a feed, as {name: N, feed: F, redis: {url: U}}, or with nats or webhook; repeat for more", mappings(&c.Sinks, readSink, "write each sink as "+sinkExample)},
@@ -116,8 +117,9 @@ func (s Scope) AddFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.String(keyConfig.flag(), "", "YAML `FILE` of settings")
 	for _, one := range s.settings(new(Default())) {
-		// Of the database's commands only prune needs a zone, and its own flag beats a feed's key.
-		if one.key != keyTimeZone || s > Database {
+		// The database's commands read the feeds' defaults, but have no flags for them: prune's
+		// own --time-zone beats a feed's key, and only sidecars retain.
+		if s > Database || one.key != keyTimeZone && one.key != keyRetain {
 			one.define(flags, one.key.flag(), one.usage)
 		}
 	}
