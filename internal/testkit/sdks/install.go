@@ -26,8 +26,8 @@ var workspace = sync.OnceValues(func() (*scratch.Dir, error) { return scratch.Ne
 
 // Python returns the interpreter of a virtual environment that has the package's wheel installed.
 var Python = sync.OnceValues(func() (string, error) {
-	if _, err := run("", SystemPython, "-c", "import build, hatchling, httpx, pip, venv"); err != nil {
-		return "", fmt.Errorf("%w (python3-build, python3-hatchling, python3-httpx or python3-pip)", ErrMissing)
+	if _, err := run("", SystemPython, "-c", "import build, httpx, pip, setuptools, venv, wheel"); err != nil {
+		return "", fmt.Errorf("%w (python3-build, python3-httpx, python3-pip, python3-setuptools or python3-wheel)", ErrMissing)
 	}
 	source, home, err := copyOut("python")
 	if err != nil {
