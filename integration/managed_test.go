@@ -22,7 +22,7 @@ var checkEventsFeed = []string{"check", "--feed", "events"}
 // wantOwnSettings looks at each kind of connection that the sidecar opens for itself.
 func wantOwnSettings(t *testing.T, dsn string, want map[string]string) {
 	t.Helper()
-	plain, err := store.NewBudget(store.Server{DSN: dsn}, 1).Connect(t.Context())
+	plain, err := store.NewBudget(store.Server{DSN: dsn}, 2).Connect(t.Context())
 	pgtest.Must(t, err)
 	defer plain.Close(t.Context())
 	reader, err := store.ConnectReader(t.Context(), store.Server{DSN: dsn})
