@@ -4,7 +4,6 @@
 package integration
 
 import (
-	"flag"
 	"fmt"
 	"os"
 	"testing"
@@ -14,9 +13,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// Most of these tests wait on timers and other processes, so run more at once than
-	// there are processors. The command line is parsed later, and can say otherwise.
-	_ = flag.Set("test.parallel", "6")
 	status := pgtest.Run(m)
 	if err := rig.Close(); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -25,13 +25,15 @@ const (
 var (
 	plainEngines = []engine{eventLoop, goroutines}
 	engines      = []engine{eventLoop, loopTLSServer, loopTLSClient, loopTLSBoth, goroutines, goroutinesTLS}
+	// chosenEngines is all of them under the tags "slow" and "integration".
+	chosenEngines = []engine{eventLoop, loopTLSBoth, goroutines}
 )
 
 func (e engine) onGoroutines() bool { return e == goroutines || e == goroutinesTLS }
 func (e engine) clientTLS() bool    { return e == loopTLSClient || e == loopTLSBoth || e == goroutinesTLS }
 func (e engine) serverTLS() bool    { return e == loopTLSServer || e == loopTLSBoth || e == goroutinesTLS }
 
-func onEveryEngine(t *testing.T, test func(*testing.T, engine)) { on(t, engines, test) }
+func onEveryEngine(t *testing.T, test func(*testing.T, engine)) { on(t, chosenEngines, test) }
 
 // on runs a test in parallel on each of some engines.
 func on(t *testing.T, some []engine, test func(*testing.T, engine)) {

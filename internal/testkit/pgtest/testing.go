@@ -2,8 +2,10 @@ package pgtest
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,6 +26,9 @@ func Main(m *testing.M) { os.Exit(Run(m)) }
 
 // Run is Main for a TestMain with more to do; it returns the exit status.
 func Run(m *testing.M) int {
+	// Tests with a server mostly wait on timers and other processes, so run more at once than
+	// a small machine has processors. The command line is parsed later, and can say otherwise.
+	_ = flag.Set("test.parallel", "6")
 	status := m.Run()
 	if shared.server != nil {
 		if err := shared.server.Close(); err != nil {
@@ -89,7 +94,13 @@ var databases atomic.Int64
 func (s *Server) Database(tb testing.TB) *DB {
 	tb.Helper()
 	db := &DB{Server: s, Name: fmt.Sprintf("test_%d", databases.Add(1))}
-	Must(tb, s.admin(context.Background(), "CREATE DATABASE "+db.Name))
+	version, err := os.ReadFile(filepath.Join(s.dataDir(), "PG_VERSION"))
+	Must(tb, err)
+	create := "CREATE DATABASE " + db.Name
+	if versionIn(string(version)) >= 15 {
+		create += " STRATEGY FILE_COPY" // the default writes every page to the WAL too
+	}
+	Must(tb, s.admin(context.Background(), create))
 	return db
 }
 

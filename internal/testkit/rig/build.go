@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 
 	"github.com/gapless-feed/gapless/internal/testkit/scratch"
 )
@@ -68,6 +69,9 @@ func compile(pkg string, flags []string) (string, error) {
 	binary := filepath.Join(folder, filepath.Base(pkg))
 	if racing() {
 		flags = append([]string{"-race"}, flags...)
+	}
+	if testing.Testing() { // no test reads debugging information, which slows the linker
+		flags = append([]string{"-ldflags=-w"}, flags...)
 	}
 	cmd := exec.Command("go", slices.Concat([]string{"build", "-buildvcs=false", "-o", binary}, flags, []string{pkg})...)
 	cmd.Dir = root

@@ -1,0 +1,5 @@
+//go:build slow || integration
+
+package proxy_test
+
+func init() { chosenEngines = engines }
