@@ -26,7 +26,7 @@ var workspace = sync.OnceValues(func() (*scratch.Dir, error) { return scratch.Ne
 
 // Python returns the interpreter of a virtual environment that has the package's wheel installed.
 var Python = sync.OnceValues(func() (string, error) {
-	if _, err := run("", SystemPython, "-c", "import build, httpx, pip, setuptools, venv, wheel"); err != nil {
+	if _, err := run("", SystemPython, "-c", "import build, httpx, setuptools, venv, wheel, pip"); err != nil {
 		return "", fmt.Errorf("%w (python3-build, python3-httpx, python3-pip, python3-setuptools or python3-wheel)", ErrMissing)
 	}
 	source, home, err := copyOut("python")
