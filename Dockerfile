@@ -7,7 +7,9 @@ COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w ${VERSION:+-X main.version=$VERSION}" \
     -o /out/ ./cmd/gapless ./examples/stockboard ./examples/stockmirror
 
-# The example servers of docker-compose.yml.
+# The Go example servers of docker-compose.yml. Those in Python and TypeScript have
+# Dockerfiles beside them, because Docker's legacy builder builds every stage above
+# its target, and so would fetch their images for the sidecar too.
 FROM scratch AS stockboard
 COPY --from=build /out/stockboard /usr/bin/stockboard
 USER 65532:65532

@@ -1,12 +1,14 @@
 # Three servers, each with a sidecar and a cache of its own, on one PostgreSQL.
 # The third sidecar is a follower: it opens no database connection of its own.
-# A fourth server only mirrors their table, after one gapless track, and the
-# sidecars keep it in Redis too.
+# Three more, in Go, Python and TypeScript, only mirror their table, after one
+# gapless track, and the sidecars keep it in Redis too.
 #
 #   docker compose up
 #   curl -d '{"change": 5}' 127.0.0.1:8081/stock/tea    # write on one
 #   curl 127.0.0.1:8082/stock/tea                       # read from another's cache
-#   curl 127.0.0.1:8084/stock                           # or from the mirror
+#   curl 127.0.0.1:8084/stock                           # or from the mirror in Go
+#   curl 127.0.0.1:8085/stock                           # in Python
+#   curl 127.0.0.1:8086/stock                           # in TypeScript
 #   docker compose exec redis redis-cli get stock:tea   # or from Redis
 #
 # The default password and token are for trying it out; only loopback can reach it.
@@ -58,6 +60,14 @@ x-board-environment: &board-environment
   PGPASSWORD: *password
   GAPLESS_TOKEN: *token
   STOCKBOARD_LISTEN: 0.0.0.0:8080
+
+x-mirror: &mirror
+  <<: *locked-down
+  environment:
+    GAPLESS_URL: http://sidecar-a:8432,http://sidecar-b:8432
+    GAPLESS_TOKEN: *token
+    STOCKMIRROR_LISTEN: 0.0.0.0:8080
+  depends_on: [track, sidecar-a]
 
 services:
   postgres:
@@ -155,17 +165,30 @@ services:
     restart: on-failure
 
   mirror:
-    <<: *locked-down
+    <<: *mirror
     build:
       context: .
       target: stockmirror
       args: *build-args
-    environment:
-      GAPLESS_URL: http://sidecar-a:8432,http://sidecar-b:8432
-      GAPLESS_TOKEN: *token
-      STOCKMIRROR_LISTEN: 0.0.0.0:8080
     ports: ["127.0.0.1:${MIRROR_PORT:-8084}:8080"]
-    depends_on: [track, sidecar-a]
+
+  mirror-python:
+    <<: *mirror
+    build:
+      context: .
+      dockerfile: examples/python/Dockerfile
+      args:
+        PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.13-slim}
+    ports: ["127.0.0.1:${MIRROR_PYTHON_PORT:-8085}:8080"]
+
+  mirror-typescript:
+    <<: *mirror
+    build:
+      context: .
+      dockerfile: examples/typescript/Dockerfile
+      args:
+        NODE_IMAGE: ${NODE_IMAGE:-node:24-slim}
+    ports: ["127.0.0.1:${MIRROR_TYPESCRIPT_PORT:-8086}:8080"]
 
 volumes:
   data:

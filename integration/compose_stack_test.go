@@ -46,7 +46,7 @@ func mustInCheckout(t *testing.T, env []string, args ...string) string {
 var standInImages = sync.OnceValues(func() (string, error) { return inCheckout(nil, ".ci/images") })
 
 // dockerImages are what the containers are made from.
-type dockerImages struct{ postgres, postgres18, golang, redis string }
+type dockerImages struct{ postgres, postgres18, golang, redis, python, node string }
 
 // containerImages returns the images that the environment names, or else stand-ins.
 func containerImages(t *testing.T) dockerImages {
@@ -54,7 +54,10 @@ func containerImages(t *testing.T) dockerImages {
 	if _, err := inCheckout(nil, "docker", "info"); err != nil {
 		rig.Missing(t, "a running Docker")
 	}
-	images := dockerImages{os.Getenv("POSTGRES_IMAGE"), cmp.Or(os.Getenv("POSTGRES_18_IMAGE"), "postgres:18"), os.Getenv("GO_IMAGE"), os.Getenv("REDIS_IMAGE")}
+	images := dockerImages{
+		os.Getenv("POSTGRES_IMAGE"), cmp.Or(os.Getenv("POSTGRES_18_IMAGE"), "postgres:18"),
+		os.Getenv("GO_IMAGE"), os.Getenv("REDIS_IMAGE"), os.Getenv("PYTHON_IMAGE"), os.Getenv("NODE_IMAGE"),
+	}
 	if images.postgres != "" && images.golang != "" {
 		return images
 	}
@@ -64,7 +67,8 @@ func containerImages(t *testing.T) dockerImages {
 	rig.Require(t, "debootstrap")
 	variables, err := standInImages()
 	pgtest.Must(t, err)
-	_, err = fmt.Sscanf(variables, "POSTGRES_IMAGE=%s\nPOSTGRES_18_IMAGE=%s\nGO_IMAGE=%s\nREDIS_IMAGE=%s", &images.postgres, &images.postgres18, &images.golang, &images.redis)
+	_, err = fmt.Sscanf(variables, "POSTGRES_IMAGE=%s\nPOSTGRES_18_IMAGE=%s\nGO_IMAGE=%s\nREDIS_IMAGE=%s\nPYTHON_IMAGE=%s\nNODE_IMAGE=%s",
+		&images.postgres, &images.postgres18, &images.golang, &images.redis, &images.python, &images.node)
 	pgtest.Must(t, err)
 	return images
 }
@@ -93,14 +97,16 @@ func composeUp(t *testing.T) *composeStack {
 	t.Helper()
 	images := containerImages(t)
 	s := newComposeStack(t, images.postgres, images.golang)
-	s.env = append(s.env, "REDIS_IMAGE="+images.redis)
+	s.env = append(s.env, "REDIS_IMAGE="+images.redis, "PYTHON_IMAGE="+images.python, "NODE_IMAGE="+images.node)
 	s.compose(t, "up", "--build", "--detach")
 	s.awaitHealthy(t, composeServices...)
 	rig.Eventually(t, "Redis to be fresh", func() bool { return s.inRedis(t, "get", "gapless:fresh:redis") == "1" })
-	rig.Eventually(t, "the mirror to serve", func() bool {
-		_, err := s.call(t.Context(), "MIRROR", "/stock", "")
-		return err == nil
-	})
+	for _, mirror := range composeMirrors {
+		rig.Eventually(t, mirror+" to serve", func() bool {
+			_, err := s.call(t.Context(), mirror, "/stock", "")
+			return err == nil
+		})
+	}
 	return s
 }
 
@@ -115,7 +121,7 @@ func newComposeStack(t *testing.T, postgres, golang string) *composeStack {
 		"POSTGRES_IMAGE=" + postgres, "GO_IMAGE=" + golang, "COMPOSE_HTTP_TIMEOUT=300",
 		"POSTGRES_PASSWORD=" + composeSecret, "GAPLESS_TOKEN=" + composeSecret,
 	}
-	for _, name := range []string{"POSTGRES", "PROXY_A", "PROXY_B", "PROXY_C", "HTTP_A", "HTTP_B", "HTTP_C", "BOARD_A", "BOARD_B", "BOARD_C", "MIRROR"} {
+	for _, name := range slices.Concat([]string{"POSTGRES", "PROXY_A", "PROXY_B", "PROXY_C"}, composeSidecars, composeCaches) {
 		port, err := pgtest.FreePort()
 		pgtest.Must(t, err)
 		s.addrs[name] = fmt.Sprint("127.0.0.1:", port)

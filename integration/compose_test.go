@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -58,13 +59,14 @@ func TestCompose(t *testing.T) {
 }
 
 func (s *composeStack) checkExposure(t *testing.T) {
-	for _, service := range append([]string{"mirror"}, composeServices...) {
+	for _, service := range append([]string{"mirror", "mirror-python", "mirror-typescript"}, composeServices...) {
 		published := strings.Fields(s.inspect(t, service, "{{range .HostConfig.PortBindings}}{{range .}}[{{.HostIp}}] {{end}}{{end}}"))
 		if len(published) == 0 || strings.ReplaceAll(strings.Join(published, ""), "[127.0.0.1]", "") != "" {
 			t.Errorf("%s publishes on %v", service, published)
 		}
-		if user := s.inspect(t, service, "{{.Config.User}}"); service != "postgres" && user != "65532:65532" {
-			t.Errorf("%s runs as %q", service, user)
+		rights := s.inspect(t, service, "{{.Config.User}} read-only={{.HostConfig.ReadonlyRootfs}} without={{.HostConfig.CapDrop}}")
+		if service != "postgres" && rights != "65532:65532 read-only=true without=[ALL]" {
+			t.Errorf("%s runs as %s", service, rights)
 		}
 	}
 	for _, sidecar := range composeSidecars {
@@ -78,6 +80,9 @@ func (s *composeStack) checkExposure(t *testing.T) {
 }
 
 func (s *composeStack) checkReadYourWrites(t *testing.T) {
+	// A mirror that no writer waits for could pass the rounds below by being quick.
+	mustInCheckout(t, nil, "docker", "exec", s.inspect(t, "sidecar-a", "{{.Id}}"),
+		"gapless", "wait", "gapless.changes", "--timeout=1m", "--for=stockmirror,stockmirror-python,stockmirror-typescript")
 	for round := int64(1); round <= 100; round++ {
 		writer := composeBoards[int(round)%len(composeBoards)]
 		pgtest.Must(t, s.change(t.Context(), writer, "counter", 1))
@@ -156,7 +161,8 @@ func (s *composeStack) checkCaches(t *testing.T) {
 
 var (
 	composeBoards   = []string{"BOARD_A", "BOARD_B", "BOARD_C"}
-	composeCaches   = []string{"BOARD_A", "BOARD_B", "BOARD_C", "MIRROR"}
+	composeMirrors  = []string{"MIRROR", "MIRROR_PYTHON", "MIRROR_TYPESCRIPT"}
+	composeCaches   = slices.Concat(composeBoards, composeMirrors)
 	composeSidecars = []string{"HTTP_A", "HTTP_B", "HTTP_C"}
 )
 
