@@ -28,7 +28,7 @@ func TestPython(t *testing.T) {
 
 	db := pgtest.Database(t)
 	db.Exec(t, string(schema))
-	for _, args := range [][]string{{"track", "users", "seats", "--scope", "tenant_id"}, {"setup", "--feed", "events"}} {
+	for _, args := range [][]string{{"track", "users", "seats", "documents", "--scope", "tenant_id"}, {"setup", "--feed", "events"}} {
 		if result := rig.Run(t, append(args, "--upstream", db.DSN())...); result.Status != 0 {
 			t.Fatalf("gapless %q: %s", args, result.Stderr)
 		}

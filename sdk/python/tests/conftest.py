@@ -30,7 +30,8 @@ def time_limit():
 def sql():
     """Runs SQL straight on PostgreSQL. The tables start empty."""
     with psycopg.connect(setting("TEST_DATABASE"), autocommit=True) as conn:
-        conn.execute("DELETE FROM users; DELETE FROM seats")
+        for table in "users", "seats", "documents":
+            conn.execute(f"DELETE FROM {table}")
         yield conn.execute
 
 

@@ -9,6 +9,14 @@ async def coroutine(_):
     pass
 
 
+def generator(_):
+    yield
+
+
+async def async_generator(_):
+    yield
+
+
 @pytest.fixture(autouse=True)
 def nothing_starts(monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail())
@@ -38,6 +46,7 @@ def nothing_starts(monkeypatch):
         ({"tls": False}, "create_default_context"),
         ({"on_change": 5}, "must be a function"),
         ({"on_change": coroutine}, "use AsyncMirror"),
+        ({"indexes": Index("a", "b")}, "write indexes like"),
         ({"indexes": ["name"]}, "write indexes like"),
         ({"indexes": [Index("a", "b")] * 2}, "given twice"),
         ({"indexes": [Index("a", "b", "c")]}, "must be a function"),
@@ -55,6 +64,8 @@ def test_a_mirror_refuses(arguments, problem):
     [
         ({"apply": None}, "must be a function"),
         ({"apply": coroutine}, "use AsyncSubscription"),
+        ({"apply": generator}, "is a generator"),
+        ({"apply": async_generator}, "is a generator"),
         ({"load": print, "load_snapshot": print}, "not both"),
         ({"load": print, "cursor": "now"}, "where its load ends"),
         ({"reload_when_ahead": True}, "needs load"),

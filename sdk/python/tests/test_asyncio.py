@@ -4,7 +4,7 @@ import pytest
 
 import gapless
 from gapless import AsyncMirror, AsyncSubscription
-from support import CHANGES, cursor_now, eventually, is_stale, names
+from support import CHANGES, PATIENCE, cursor_now, eventually, is_stale, names
 
 ADD = "INSERT INTO events (item) VALUES (%s)"
 
@@ -89,6 +89,52 @@ def test_a_deposed_handler_is_cancelled(url, relay, sql, name):
     asyncio.run(main())
 
 
+def test_a_callback_may_fail_on_a_cancelled_task(url, sql, caplog):
+    async def on_change(change):
+        task = asyncio.create_task(asyncio.Event().wait())
+        task.cancel()
+        await task
+
+    async def main():
+        async with AsyncMirror(url, on_change=on_change) as mirror:
+            await mirror.sync(PATIENCE)
+            assert mirror.status().reloads == 0
+
+    sql("INSERT INTO users VALUES (1), (2)")
+    asyncio.run(main())
+    assert caplog.text.count("on_change failed") == 2
+
+
+def test_closing_cancels_the_callbacks_that_are_left(url, sql):
+    async def main():
+        began = asyncio.Queue()
+
+        async def on_change(change):
+            began.put_nowait(change)
+            await asyncio.Event().wait()
+
+        async with AsyncMirror(url, on_change=on_change):
+            await began.get()
+        assert began.empty()
+
+    sql("INSERT INTO users VALUES (1), (2)")
+    asyncio.run(main())
+
+
+def test_a_generator_is_not_taken_for_work_done(url):
+    def apply(batch):
+        return (print(event) for event in batch.events)
+
+    async def main():
+        async with AsyncSubscription(url, "events", apply) as job:
+            error = await asyncio.to_thread(
+                eventually, lambda: job.status().error
+            )
+            assert "is a generator" in str(error)
+
+    asyncio.run(main())
+
+
 def test_sync_can_time_out_or_be_cancelled(relay):
     async def main():
         relay.flowing.clear()
@@ -110,5 +156,5 @@ def test_it_stops_when_its_loop_has_closed(url, sql):
     subscription = asyncio.run(main())
     sql(ADD, ["tea"])
     eventually(lambda: "loop has closed" in str(subscription.status().error))
-    with pytest.raises(gapless.GaplessError, match="loop has closed"):
+    with pytest.raises(gapless.GaplessError, match="closed; make it in"):
         asyncio.run(subscription.wait())

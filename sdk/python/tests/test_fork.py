@@ -1,5 +1,6 @@
 import asyncio
 import json
+import multiprocessing
 import os
 import re
 import socket
@@ -96,6 +97,29 @@ def test_a_child_leaves_its_parent_alone(url, relay, name):
         )
         assert answer.json() == {"confirmed": [name]}
         assert b"DELETE" not in relay.requests
+
+
+def test_a_child_of_multiprocessing_leaves_after_its_threads(relay, name):
+    context = multiprocessing.get_context("fork")
+    served = context.Event()
+
+    def read_last():
+        threading.main_thread().join()
+        for _ in range(20):
+            mirror.sync()
+        served.set()
+
+    def work():
+        mirror.sync()
+        threading.Thread(target=read_last).start()
+
+    with Mirror(relay.url, CHANGES, name) as mirror:
+        mirror.sync()
+        child = context.Process(target=work)
+        child.start()
+        child.join()
+        assert served.is_set()
+        assert b"DELETE" in relay.requests
 
 
 def test_a_fork_amid_a_batch_with_a_lock_held(url, sql):

@@ -1,6 +1,8 @@
 import os
+import socket
 import ssl
 import threading
+from datetime import timedelta
 from decimal import Decimal
 from importlib import resources
 from uuid import UUID
@@ -35,7 +37,8 @@ def test_it_holds_every_table_and_old_views_stay(url, sql):
     for key in (team, 0.1), [str(team), Decimal("0.10")]:
         assert after.get("seats", key)["holder"] == "ann"
     assert after.get("seats", (team, 2)) is None
-    assert is_stale(mirror.view)
+    with pytest.raises(gapless.StaleError, match="has been closed"):
+        mirror.view()
     with pytest.raises(gapless.ClosedError):
         mirror.sync()
 
@@ -48,8 +51,8 @@ def test_reads_refuse_what_it_does_not_hold(url):
         view.all("seats")
     with pytest.raises(LookupError, match="has no index 'name'"):
         view.find("users", "name", "ann")
-    with pytest.raises(TypeError, match="bytes is no key"):
-        view.get("users", b"5")
+    with pytest.raises(TypeError, match="timedelta is no key"):
+        view.get("users", timedelta(5))
 
 
 def test_scopes_and_indexes(url, sql):
@@ -182,6 +185,18 @@ def test_it_moves_on_from_a_silent_sidecar(url, relay, sql):
     with Mirror([relay.url, url], CHANGES, timeout=0.3) as mirror:
         mirror.sync()
         assert mirror.status().sidecar == url
+
+
+def test_errors_say_what_to_do_while_no_sidecar_answers():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with Mirror(f"http://127.0.0.1:{deaf.getsockname()[1]}") as mirror:
+            error = eventually(lambda: mirror.status().error)
+            assert "sidecar's HTTP address" in str(error)
+            with pytest.raises(gapless.StaleError, match="sync waits"):
+                mirror.view()
+            with pytest.raises(TimeoutError, match="still running"):
+                mirror.wait(0.01)
 
 
 def test_tls_is_verified(sql):

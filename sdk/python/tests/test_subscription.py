@@ -117,6 +117,31 @@ def test_a_coroutine_is_not_taken_for_work_done(url):
         assert subscription.status().cursor is None
 
 
+def test_a_generator_is_not_taken_for_work_done(url):
+    def apply(batch):
+        return (print(event) for event in batch.events)
+
+    with Subscription(url, "events", apply) as subscription:
+        eventually(lambda: subscription.status().error)
+        assert "is a generator" in str(subscription.status().error)
+        assert subscription.status().cursor is None
+
+
+def test_a_standby_says_why_it_cannot_sync(url, name):
+    def start():
+        return Subscription(url, "events", id, consumer=name, cursor="now")
+
+    def timeout():
+        with pytest.raises(TimeoutError) as raised:
+            standby.sync(0.01)
+        return str(raised.value)
+
+    with start() as holder:
+        holder.sync()
+        with start() as standby:
+            eventually(lambda: "another replica holds" in timeout())
+
+
 def test_a_handler_may_close_it(url, sql):
     def apply(batch):
         if batch.events:

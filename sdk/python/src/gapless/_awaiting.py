@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Self
 
-from ._client import Client
+from ._client import Client, refuse_generator
 from ._errors import GaplessError
 from ._follower import Fatal
 from ._runner import Runner
@@ -16,6 +16,9 @@ from ._timing import Cancel
 
 # How often a thread that waits for the loop looks whether that has closed.
 _LOOP_CHECK = 0.5
+_LOOP_CLOSED = (
+    "its event loop has closed; make it in the asyncio.run that uses it"
+)
 
 
 class Awaiting(Client):
@@ -33,7 +36,7 @@ class Awaiting(Client):
 
         It waits out a sidecar that is down, or raises TimeoutError after
         timeout seconds. If it has stopped, as for a wrong token, it raises
-        the cause.
+        the cause. A handler must not wait for it, even through a task.
         """
         with self._syncing() as synced:
             try:
@@ -105,7 +108,7 @@ class Awaiting(Client):
         with cancel.calling(lambda: self._soon(interrupt)):
             while not futures.wait([ended], _LOOP_CHECK).done:
                 if self._loop.is_closed():
-                    raise Fatal(GaplessError("its event loop has closed"))
+                    raise Fatal(GaplessError(_LOOP_CLOSED))
         task = ended.result()
         if task.cancelled():
             raise GaplessError("the handler was cancelled")
@@ -120,3 +123,5 @@ async def finish(result: Awaitable[None] | None) -> None:
     """Await a handler's result, unless the handler is a plain function."""
     if inspect.isawaitable(result):
         await result
+    else:
+        refuse_generator(result)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Self
 
-from ._client import Client
+from ._client import Client, refuse_generator
 from ._runner import Runner
 from ._timing import now
 
@@ -34,7 +34,8 @@ class Blocking(Client):
     def wait(self, timeout: float | None = None) -> None:
         """Wait until it is closed, or raise the error that stops it."""
         self._refuse_in_handler("wait")
-        self._started().ended.result(timeout)
+        if not futures.wait([self._started().ended], timeout).done:
+            raise TimeoutError(f"it is still running after {timeout} s")
         self._raise_cause()
 
     def close(self) -> None:
@@ -77,6 +78,7 @@ class Blocking(Client):
 
     def _finish(self, result: object) -> None:
         """Refuse a handler's result if it means that nothing was done."""
+        refuse_generator(result)
         if inspect.iscoroutine(result):
             result.close()
             raise TypeError(self._not_awaited("the handler"))

@@ -1,5 +1,6 @@
 """What mirrors and subscriptions have in common."""
 
+import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from contextlib import AbstractContextManager
 from ._errors import ClosedError
 from ._runner import Runner
 from ._types import Status
+
+_NEVER_RUNS = "is a generator, which nothing would run; use a plain loop"
 
 
 class Client(ABC):
@@ -55,8 +58,11 @@ class Client(ABC):
             )
 
     def _too_slow(self, timeout: float | None) -> TimeoutError:
-        error = self.status().error
-        cause = f"; it is retrying after: {error}" if error else ""
+        state = self._own().state
+        refusal, error = state.refusal(), state.status().error
+        cause = f"; {refusal}" if refusal else ""
+        if error:
+            cause = f"; it is retrying after: {error}"
         return TimeoutError(f"not synced within {timeout} s{cause}")
 
     def _raise_cause(self) -> None:
@@ -70,6 +76,9 @@ class Client(ABC):
             raise TypeError(
                 f"{what} must be a function, not {type(handler).__name__}"
             )
+        yields = inspect.isgeneratorfunction(handler)
+        if yields or inspect.isasyncgenfunction(handler):
+            raise TypeError(f"{what} {_NEVER_RUNS}")
 
     @abstractmethod
     def _start(self, runner: Runner) -> None:
@@ -82,3 +91,9 @@ class Client(ABC):
     @abstractmethod
     def _check(self) -> None:
         """Raise StaleError unless reads may be served."""
+
+
+def refuse_generator(result: object) -> None:
+    """Keep a cursor from passing events that a handler has not touched."""
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(f"the handler's result {_NEVER_RUNS}")

@@ -22,7 +22,7 @@ from ._link import Link
 from ._member import Member
 from ._settings import NOW, OLDEST, Options, Sidecars
 from ._snapshot import Snapshot
-from ._state import State
+from ._state import STARTING, State
 from ._timing import Backoff, Cancel, jitter, now
 from ._types import Batch, Value
 
@@ -140,6 +140,7 @@ class Follower:
                 if code_of(error) == "held":
                     self._refusals = 0
                     self.state.failed(None)
+                    self.state.refuse("another replica holds its consumer")
                     self.closing.wait(jitter(STANDBY_PAUSE))
                 elif not self.closing.is_set():
                     self.state.failed(error)
@@ -157,6 +158,7 @@ class Follower:
 
     def _while_held(self, hold: Hold) -> None:
         self._hold = hold
+        self.state.refuse(STARTING)
         with self.closing.calling(hold.ended.set), hold.kept():
             try:
                 self._follow_until(hold.ended)

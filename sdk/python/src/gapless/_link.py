@@ -20,10 +20,8 @@ from ._settings import Sidecars
 from ._timing import Cancel
 from ._types import Value
 
-NOT_GAPLESS = (
-    "the answer is not from Gapless;"
-    " check that the URL is a sidecar's HTTP address"
-)
+_CHECK_URL = "check that the URL is a running sidecar's HTTP address"
+NOT_GAPLESS = f"the answer is not from Gapless; {_CHECK_URL}"
 _MAX_ERROR_BYTES = 8 << 20
 _CONNECTED = (
     "connection.connect_tcp.complete",
@@ -139,7 +137,8 @@ class Link:
                 f"sidecar {url_text}: silent for {timeout:g} s"
             ) from error
         except (httpx.TransportError, OSError) as error:
-            raise self.blame(sidecar, str(error) or repr(error)) from error
+            problem = str(error).rstrip(".") or repr(error)
+            raise self.blame(sidecar, f"{problem}; {_CHECK_URL}") from error
 
     def blame(self, sidecar: int, problem: str) -> LinkError:
         return LinkError(f"sidecar {self.sidecars.urls[sidecar]}: {problem}")

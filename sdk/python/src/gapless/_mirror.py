@@ -1,5 +1,6 @@
 """Tracked tables in memory."""
 
+import asyncio
 import logging
 import ssl
 from abc import abstractmethod
@@ -7,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Generic, TypeVar
+from uuid import UUID
 
 from ._awaiting import Awaiting, finish
 from ._blocking import Blocking
@@ -31,7 +33,7 @@ class _Mirror(Client, Generic[_Result]):
         feed: str = "gapless.changes",
         name: str | None = None,
         tables: Iterable[str] | None = None,
-        scopes: Iterable[str | int] | None = None,
+        scopes: Iterable[str | int | UUID] | None = None,
         *,
         indexes: Iterable[Index] = (),
         on_change: Callable[[Change], _Result] | None = None,
@@ -49,7 +51,8 @@ class _Mirror(Client, Generic[_Result]):
                 whenever its lease has run out. With no name, it goes on
                 serving through an outage.
             tables: Named as they were given to `gapless track`. The default
-                is every tracked table.
+                is every tracked table, and then a name that is misspelled
+                or not tracked reads as an empty table.
             scopes: Limits it to the rows of these values of the scope column,
                 and to tables that have no such column.
             indexes: What `View.find` can look up.
@@ -73,7 +76,7 @@ class _Mirror(Client, Generic[_Result]):
             self._accept("on_change", on_change)
         self._replica = Replica(
             options.tables,
-            _check_indexes(list(indexes), options.tables),
+            _check_indexes(indexes, options.tables),
             partial(self._announce, on_change) if on_change else None,
         )
         handler = Handler(self._replica.apply, None, self._replica.load)
@@ -128,8 +131,14 @@ class AsyncMirror(_Mirror[Awaitable[None] | None], Awaiting):
     ) -> None:
         async def announce() -> None:
             for change in changes:
-                with _logged(change):
-                    await finish(listener(change))
+                try:
+                    with _logged(change):
+                        await finish(listener(change))
+                except asyncio.CancelledError:
+                    # Unless this task was cancelled, one that it awaited was.
+                    if (task := asyncio.current_task()) and task.cancelling():
+                        raise
+                    _log_failure(change)
 
         try:
             self._on_loop(announce, cancel)
@@ -144,16 +153,23 @@ def _logged(change: Change) -> Iterator[None]:
     try:
         yield
     except Exception:
-        _log.exception("on_change failed for a row of %s", change.table)
+        _log_failure(change)
+
+
+def _log_failure(change: Change) -> None:
+    _log.exception("on_change failed for a row of %s", change.table)
 
 
 def _check_indexes(
-    indexes: list[Index], tables: tuple[str, ...]
+    given: Iterable[Index], tables: tuple[str, ...]
 ) -> list[Index]:
-    seen = set()
+    misshapen = TypeError("write indexes like [Index('users', 'email')]")
+    if not isinstance(given, Iterable):
+        raise misshapen
+    indexes, seen = list(given), set()
     for index in indexes:
         if not isinstance(index, Index):
-            raise TypeError("write indexes like [Index('users', 'email')]")
+            raise misshapen
         title = f"index {index.name} of table {index.table}"
         if tables and index.table not in tables:
             raise ValueError(f"{title}: add that table to tables")

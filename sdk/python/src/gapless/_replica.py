@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from . import _trie
 from ._errors import Reload, RowError
 from ._follower import Fatal
-from ._keys import primary
+from ._keys import primary, thaw
 from ._snapshot import Line, Snapshot
 from ._table import Edits, Index, Table
 from ._timing import Cancel
@@ -141,7 +141,7 @@ class Replica:
             for key in keys:
                 old, new = _trie.get(before, key), _trie.get(after, key)
                 if not _same(old, new):
-                    yield Change(name, key, old, new, self.view)
+                    yield Change(name, thaw(key), old, new, self.view)
 
 
 def _unfit(line: Line) -> RowError:

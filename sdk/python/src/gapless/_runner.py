@@ -1,10 +1,12 @@
 """Runs a follower on a thread, in whichever process uses it."""
 
 import atexit
+import multiprocessing.util
 import os
 import sys
 import threading
 from concurrent.futures import Future, wait
+from functools import cache
 
 from ._errors import GaplessError
 from ._follower import Follower, Handler
@@ -13,6 +15,7 @@ from ._member import LEAVE_TIMEOUT
 from ._settings import Options, Sidecars
 from ._timing import now, spawn
 
+_LAST_THREAD = "gapless exit"
 _running: set["Runner"] = set()
 
 
@@ -49,6 +52,8 @@ class Runner:
                 self.ended.set_result(None)
             else:
                 _running.add(self)
+                if multiprocessing.parent_process():
+                    _leave_at_child_exit(self.pid)
                 spawn(f"gapless {self._sidecars.feed}", self._run)
 
     def _run(self) -> None:
@@ -104,6 +109,34 @@ def _leave() -> None:
     for runner in own:
         runner.stop()
     wait([runner.ended for runner in own], LEAVE_TIMEOUT)
+
+
+@cache  # once for each process
+def _leave_at_child_exit(pid: int) -> None:
+    """Stand in for atexit, which a fork of multiprocessing does not run."""
+
+    def leave() -> None:
+        # Python 3.11 calls this before it waits for the child's threads.
+        if threading.main_thread().is_alive():
+            threading.Thread(
+                target=_leave_last, name=_LAST_THREAD, daemon=False
+            ).start()
+        else:
+            _leave()
+
+    multiprocessing.util.Finalize(None, leave, exitpriority=0)
+
+
+def _leave_last() -> None:
+    """Leave once the threads that keep the process alive have ended."""
+    while others := [
+        thread
+        for thread in threading.enumerate()
+        if thread.is_alive()
+        and not (thread.daemon or thread.name == _LAST_THREAD)
+    ]:
+        others[0].join()
+    _leave()
 
 
 if sys.platform != "win32":

@@ -5,6 +5,7 @@ import re
 import ssl
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from uuid import UUID
 
 import httpx
 
@@ -112,14 +113,16 @@ def _parse_url(url: str) -> str:
 
 
 def parse_filter(
-    what: str, names: Iterable[str | int] | None
+    what: str, names: Iterable[str | int | UUID] | None
 ) -> tuple[str, ...]:
     if names is None:
         return ()
     if isinstance(names, (str, bytes)) or not isinstance(names, Iterable):
         raise TypeError(f"{what} is not a list; write it like [{names!r}]")
     chosen = {
-        str(name) if type(name) is int else text(f"one of {what}", name)
+        str(name)
+        if type(name) is int or isinstance(name, UUID)
+        else text(f"one of {what}", name)
         for name in names
     }
     if not chosen:  # which a sidecar would take for every tenant's rows

@@ -10,6 +10,8 @@ from ._errors import ClosedError, StaleError
 from ._timing import now
 from ._types import Status
 
+STARTING = "it has not caught up yet, which sync waits for"
+
 
 class State:
     """It belongs to one process. A forked child makes its own."""
@@ -19,7 +21,7 @@ class State:
         self._lock = threading.RLock()
         # Why reads are refused, if they are, and when the lease ends.
         # It is replaced whole, so that readers need no lock.
-        self._permit = ("it has not caught up yet", math.inf)
+        self._permit = (STARTING, math.inf)
         # Each sync takes the next ticket, and is done once that is served.
         self._tickets = self._served = 0
         self._syncs: dict[int, Future[None]] = {}
@@ -129,7 +131,7 @@ class State:
         with self._lock:
             if self.stopped:
                 return
-            self.refuse("it has stopped")
+            self.refuse("it has stopped" if cause else "it has been closed")
             self._error = cause
             self.stopped = cause or ClosedError("it has been closed")
             while self._syncs:

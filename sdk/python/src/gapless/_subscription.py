@@ -12,6 +12,7 @@ from collections.abc import (
 )
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
+from uuid import UUID
 
 from ._awaiting import Awaiting
 from ._blocking import Blocking
@@ -49,7 +50,7 @@ class _Subscription(Client, Generic[_Result, _Rows]):
         consumer: str | None = None,
         cursor: str | None = None,
         tables: Iterable[str] | None = None,
-        scopes: Iterable[str | int] | None = None,
+        scopes: Iterable[str | int | UUID] | None = None,
         limit: int = MAX_LIMIT,
         pack: bool = False,
         ordered: bool = False,

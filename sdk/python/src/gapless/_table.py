@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from . import _trie
 from ._errors import RowError
-from ._keys import freeze
+from ._keys import freeze, thaw
 from ._trie import Trie
 from ._types import Key, Row
 
@@ -84,7 +84,7 @@ def _reindexed(
 def _values(index: Index, key: Hashable, row: Row) -> list[Hashable]:
     if index.values is None and index.name not in row:
         problem = f"it has no column {index.name} to index"
-        raise RowError(index.table, key, problem)
+        raise RowError(index.table, thaw(key), problem)
     try:
         values = index.values(row) if index.values else [row[index.name]]
         if isinstance(values, str):
@@ -92,4 +92,4 @@ def _values(index: Index, key: Hashable, row: Row) -> list[Hashable]:
         return [freeze(value) for value in values]
     except Exception as error:
         problem = f"index {index.name} raised {type(error).__name__}"
-        raise RowError(index.table, key, problem) from error
+        raise RowError(index.table, thaw(key), problem) from error

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, time
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias, Union
 from uuid import UUID
@@ -10,13 +11,20 @@ from uuid import UUID
 Value: TypeAlias = Union[
     None, bool, int, Decimal, str, Sequence["Value"], Mapping[str, "Value"]
 ]
-"""A column, as JSON gives it. A number with a fraction is a Decimal."""
+"""A column, as JSON gives it. A number with a fraction is a Decimal.
+
+Dates, times, UUIDs, bytea, NaN and Infinity are text.
+"""
 
 Row: TypeAlias = Mapping[str, Value]
 """A dict of columns. Readers share it, so do not modify it."""
 
-Key: TypeAlias = Union[Value, float, UUID, Sequence["Key"]]
-"""A primary key or an indexed value; a tuple if it has several parts."""
+Key: TypeAlias = Union[Value, float, UUID, bytes, date, time, Sequence["Key"]]
+"""A primary key or an indexed value; a tuple if it has several parts.
+
+It must have the column's type, so "5" does not find 5. A datetime needs
+a zone for a timestamptz column, and none for a timestamp column.
+"""
 
 
 class Event(NamedTuple):

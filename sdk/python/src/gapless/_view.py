@@ -1,6 +1,6 @@
 """What readers of a mirror see."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from . import _trie
@@ -68,7 +68,7 @@ class Change(NamedTuple):
     """What happened to one row between two views."""
 
     table: str
-    key: Hashable
+    key: Key
     old: Row | None
     """None if the row is new."""
     new: Row | None
