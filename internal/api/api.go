@@ -81,6 +81,8 @@ type SnapshotLine struct {
 	ID     *int64 `json:"id,omitempty"`
 	Cursor string `json:"cursor,omitempty"`
 	Rows   int64  `json:"rows,omitempty"`
+	// Tables lists the tracked tables that were asked for, also those that have no row.
+	Tables []string `json:"tables,omitempty"`
 }
 
 // AckRequest is the body of POST /ack.

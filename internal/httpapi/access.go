@@ -66,6 +66,8 @@ func (a Access) identify(r *http.Request) (rights.Caller, error) {
 	caller, known := a.Tokens.Find(presentedToken(r))
 	switch {
 	case known:
+	case len(a.Tokens) > 0 && presentedToken(r) != "":
+		return caller, api.Errorf(api.CodeUnauthorized, "this sidecar needs its token, and does not know the one that was sent; check it against the sidecar's settings")
 	case len(a.Tokens) > 0:
 		return caller, api.Errorf(api.CodeUnauthorized, "this sidecar needs its token; send it as Authorization: Bearer <token>")
 	case a.LoopbackHost != "" && !a.namesThisMachine(r.Host):

@@ -31,7 +31,7 @@ func snapshot(w http.ResponseWriter, r *http.Request, f *reader.Feed) error {
 	if lines.stopKeepAlive(); err != nil {
 		_, _ = fmt.Fprintf(lines.out, "%s\n", mustJSON(api.ErrorBody{Error: answerFor(err)}))
 	} else {
-		_, _ = fmt.Fprintf(lines.out, `{"cursor":"%s","rows":%d}`+"\n", c, lines.rows)
+		_, _ = fmt.Fprintf(lines.out, `{"cursor":"%s","rows":%d%s}`+"\n", c, lines.rows, lines.tables)
 	}
 	noteStall(f, lines.out.Flush())
 	return nil
@@ -100,12 +100,17 @@ type snapshotLines struct {
 	// out is nil until the snapshot has begun.
 	out  *bufio.Writer
 	rows int64
+	// tables is the last line's field of that name, or nothing if no table is tracked.
+	tables []byte
 	// prefix starts each line of table.
 	table  string
 	prefix []byte
 }
 
-func (l *snapshotLines) Begin() error {
+func (l *snapshotLines) Begin(tracked []string) error {
+	if len(tracked) > 0 {
+		l.tables = fmt.Appendf(nil, `,"tables":%s`, mustJSON(tracked))
+	}
 	l.out = bufio.NewWriterSize(connectionHolder{l.w, l.feed}, writeBytes)
 	l.w.Header().Set("Content-Type", "application/x-ndjson")
 	err := l.flush()

@@ -21,8 +21,9 @@ const (
 
 // SnapshotWriter takes the rows of a snapshot.
 type SnapshotWriter interface {
-	// Begin is called once the snapshot is taken, before any row.
-	Begin() error
+	// Begin is called once the snapshot is taken, before any row. It gets the names
+	// of the tracked tables that the filter passes, since an empty one has no row to name it.
+	Begin(tracked []string) error
 	// Row takes bytes that are valid only during the call.
 	Row(table string, row store.StateRow) error
 }
@@ -66,7 +67,7 @@ func (f *Feed) streamSnapshot(ctx context.Context, conn *pgx.Conn, v *view, want
 	if _, err := f.refresh(ctx, completeRead); err != nil {
 		return c, err
 	}
-	if err := w.Begin(); err != nil {
+	if err := w.Begin(v.target.Table.TrackedNames(wanted)); err != nil {
 		return c, err
 	}
 	for _, table := range tables {

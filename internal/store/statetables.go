@@ -83,6 +83,16 @@ func (t *Table) StateTables(ctx context.Context, conn *pgx.Conn, source Source, 
 	return tables, err
 }
 
+// TrackedNames lists the tracked tables that a filter passes, even those that have been dropped.
+func (t *Table) TrackedNames(wanted *filter.Filter) (names []string) {
+	for _, one := range t.Tracked {
+		if wanted.PassesTable(one.Name) {
+			names = append(names, one.Name)
+		}
+	}
+	return names
+}
+
 // keepScopes leaves a table whole if it has no such column.
 func (s *StateTable) keepScopes(ctx context.Context, conn *pgx.Conn, name string, scopes []string) error {
 	cols, err := readColumns(ctx, conn, foundRelation{oid: s.oid, name: s.quoted, kind: s.kind})

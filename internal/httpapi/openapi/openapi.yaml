@@ -701,6 +701,7 @@ components:
       properties:
         cursor: {$ref: "#/components/schemas/Cursor"}
         rows: {type: integer, format: int64, description: How many lines came before this one.}
+        tables: {type: array, items: {type: string}, description: "The tracked tables that the filter passes, also those that have no row."}
 
     AckRequest:
       type: object

@@ -78,7 +78,7 @@ type loader struct {
 	rows, bytes int
 }
 
-func (l *loader) Begin() error { return nil }
+func (l *loader) Begin([]string) error { return nil }
 
 func (l *loader) Row(table string, row store.StateRow) error {
 	if row.Fault != feed.NoFault || l.mirror && len(row.JSON) > l.maxValue {

@@ -33,7 +33,10 @@ def test_it_holds_every_table_and_old_views_stay(url, sql):
         assert mirror.view().count("users") == 0
         assert mirror.view().count("seats") == 1
     assert (names(before), before.all("seats")) == (["ann"], [])
-    assert (names(after), after.tables()) == (["bea"], ["seats", "users"])
+    assert names(after) == ["bea"]
+    assert before.tables() == ["documents", "seats", "users"]
+    with pytest.raises(LookupError, match="does not hold 'user'"):
+        after.get("user", 5)
     for key in (team, 0.1), [str(team), Decimal("0.10")]:
         assert after.get("seats", key)["holder"] == "ann"
     assert after.get("seats", (team, 2)) is None
@@ -47,12 +50,18 @@ def test_reads_refuse_what_it_does_not_hold(url):
     with Mirror(url, CHANGES, tables=["users"]) as mirror:
         mirror.sync()
         view = mirror.view()
-    with pytest.raises(LookupError, match="add it to its tables"):
+    with pytest.raises(LookupError, match="add it to the mirror's tables"):
         view.all("seats")
     with pytest.raises(LookupError, match="has no index 'name'"):
         view.find("users", "name", "ann")
     with pytest.raises(TypeError, match="timedelta is no key"):
         view.get("users", timedelta(5))
+
+
+def test_an_index_on_an_unknown_table_is_refused(url):
+    with Mirror(url, CHANGES, indexes=[Index("user", "name")]) as mirror:
+        with pytest.raises(gapless.RowError, match="user: it is not tracked"):
+            mirror.sync()
 
 
 def test_scopes_and_indexes(url, sql):

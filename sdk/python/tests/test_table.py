@@ -35,7 +35,7 @@ def test_every_version_matches_a_dict(seed, monkeypatch):
         versions.append((table.edited(edits), model))
 
     for table, model in versions:
-        view, rows = View({"t": table}, True), list(model.values())
+        view, rows = View({"t": table}), list(model.values())
         assert view.count("t") == len(model)
         assert same(view.all("t"), rows)
         assert all(view.get("t", key) is model.get(key) for key in keys)

@@ -56,7 +56,8 @@ class RowError(GaplessError):
         self.problem = problem
 
     def __str__(self) -> str:
-        return f"table {self.table}, key {self.key!r:.200}: {self.problem}"
+        key = "" if self.key is None else f", key {self.key!r:.200}"
+        return f"table {self.table}{key}: {self.problem}"
 
 
 class Reload(GaplessError):

@@ -17,6 +17,7 @@ _NOT_TRACKED = (
     "it is not of one of the mirror's tables;"
     " check that the feed is from gapless track"
 )
+_UNKNOWN = "it is not tracked; run gapless track on it, or correct the name"
 
 
 class Replica:
@@ -39,7 +40,7 @@ class Replica:
         }
         self._announce = announce
         self._published = False
-        self.view = View(self._empty, self._filtered)
+        self.view = View(self._empty)
         # The next view is these tables with these edits.
         self._tables = self._empty
         self._edits: dict[str, Edits] = {}
@@ -53,6 +54,10 @@ class Replica:
         try:
             for lines in snapshot:
                 self._load_lines(lines)
+            for name in snapshot.tables:
+                self._edits_of(name)
+            for name in self._empty.keys() - snapshot.tables:
+                raise RowError(name, None, _UNKNOWN)
             self._commit()
         except RowError as error:
             # Later on it keeps trying, since the row may be mended.
@@ -85,7 +90,7 @@ class Replica:
             edits = self._commit()
         except Exception as error:  # half of the batch may be applied
             raise Reload(f"an event cannot be applied: {error}") from error
-        self.view = View(self._tables, self._filtered)
+        self.view = View(self._tables)
         self._published = True
         if self._announce and (edits or self._cleared):
             self._announce(self._changes(edits), cancel)

@@ -36,6 +36,8 @@ class Snapshot:
     ) -> None:
         """Send the request, and raise if it is refused."""
         self.cursor = ""
+        # The tracked tables, also those with no row. Known at the end.
+        self.tables: list[str] = []
         self.error: GaplessError | None = None
         # The reader has asked for more after the last row.
         self.finished = False
@@ -107,6 +109,7 @@ class Snapshot:
                 f"the snapshot has {rows} rows, but {self._count} arrived",
             )
         self.cursor = cursor
+        self.tables = cast(list[str], last.get("tables", []))
 
     def _broken(self) -> GaplessError:
         return self._link.blame(

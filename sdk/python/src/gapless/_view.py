@@ -9,8 +9,6 @@ from ._table import Table
 from ._trie import Trie
 from ._types import Key, Row
 
-_UNSEEN = Table.empty(())
-
 
 class View:
     """All of a mirror's tables at one instant.
@@ -20,11 +18,10 @@ class View:
     of rows come in no particular order.
     """
 
-    __slots__ = ("_tables", "_filtered")
+    __slots__ = ("_tables",)
 
-    def __init__(self, tables: Mapping[str, Table], filtered: bool) -> None:
+    def __init__(self, tables: Mapping[str, Table]) -> None:
         self._tables = tables
-        self._filtered = filtered
 
     def get(self, table: str, key: Key) -> Row | None:
         """Return the row with the primary key: a tuple, if it is composite."""
@@ -49,19 +46,17 @@ class View:
         return self._table(table).size
 
     def tables(self) -> list[str]:
-        """Return the tables' names.
-
-        A mirror of every table may not know of one that has no rows.
-        """
+        """Return the tables' names."""
         return sorted(self._tables)
 
     def _table(self, name: str) -> Table:
         table = self._tables.get(name)
-        if table is None and self._filtered:
+        if table is None:
             raise LookupError(
-                f"the mirror does not hold {name!r}; add it to its tables"
+                f"the mirror does not hold {name!r}, only {self.tables()};"
+                " track it, and add it to the mirror's tables if it has any"
             )
-        return table or _UNSEEN
+        return table
 
 
 class Change(NamedTuple):
