@@ -31,6 +31,11 @@ func TestLateCommit(t *testing.T) {
 	})
 }
 
+// largeTransaction makes three changes more than a batch can hold.
+var largeTransaction = `DELETE FROM users WHERE id = 1;
+	INSERT INTO users SELECT n, 1, 'many', n FROM generate_series(3, 3 + ` + strconv.Itoa(api.MaxLimit) + `) n;
+	UPDATE teams SET name = 'the last row'`
+
 func TestTransactionLargerThanABatch(t *testing.T) {
 	forEachClient(t, func(t *testing.T, s *stage) {
 		relay := newRelay(t, s.serve())
@@ -38,9 +43,7 @@ func TestTransactionLargerThanABatch(t *testing.T) {
 		mirror.do(suite.Changes)
 
 		lastBatch := relay.hold("the last row")
-		s.exec(`DELETE FROM users WHERE id = 1;
-			INSERT INTO users SELECT n, 1, 'many', n FROM generate_series(3, 3 + ` + strconv.Itoa(api.MaxLimit) + `) n;
-			UPDATE teams SET name = 'the last row'`)
+		s.exec(largeTransaction)
 		lastBatch.awaitReached()
 		expect(t, "a view between two batches of one transaction", before, mirror.do(suite.Read).Tables)
 		expect(t, "the index meanwhile", nil, mirror.must(suite.Request{Do: suite.Find, Table: "users", Name: "many"}).Rows)

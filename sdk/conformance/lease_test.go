@@ -33,6 +33,38 @@ func TestWaitedCommit(t *testing.T) {
 	})
 }
 
+// A small commit shares its batch with the start of a large one, so readers cannot see it yet.
+// A client that acknowledged that batch would let the small one's wait pass.
+func TestOnlyWhatReadersSeeIsAcknowledged(t *testing.T) {
+	forEachClient(t, func(t *testing.T, s *stage) {
+		sidecar := s.serve("--lease", "4s")
+		relay := newRelay(t, sidecar)
+		mirror, writer := s.open(mirrorOf(relay.URL, "web")), s.waitingWriter(sidecar)
+
+		idle := relay.hold("lease_ms")
+		idle.awaitReached()
+		committed := make(chan error, 1)
+		go func() {
+			_, err := writer.Exec(t.Context(), `DELETE FROM users WHERE id = 2`)
+			committed <- err
+		}()
+		rig.Eventually(t, "the small commit", func() bool { return len(s.rows("users", "id = 2")) == 0 })
+		s.exec(largeTransaction)
+		sidecars, err := client.New(sidecar.URL())
+		pgtest.Must(t, err)
+		_, err = sidecars.Now(t.Context(), changes) // the sidecar has now read both
+		pgtest.Must(t, err)
+		lastBatch := relay.hold("the last row")
+		idle.open()
+		lastBatch.awaitReached()
+		pgtest.Must(t, <-committed)
+		mirror.expectFailure(suite.Request{Do: suite.Get, Table: "users", Key: "2"}, suite.Stale)
+
+		lastBatch.open()
+		mirror.awaitEqual()
+	})
+}
+
 func TestPausedProcess(t *testing.T) {
 	forEachClient(t, func(t *testing.T, s *stage) {
 		sidecar := s.serve()

@@ -16,8 +16,9 @@ func TestStreamCutInMidLine(t *testing.T) {
 		relay := newRelay(t, s.serve())
 		ways := func(text string) []meddler { return []meddler{cutAfter(text, breaks), cutAfter(text, endsCleanly)} }
 
-		// The third snapshot has only whole lines, and lacks the last.
-		left := relay.cut(`"ann"`, append(ways(`"ann"`), cutAfter("\n", endsCleanly))...)
+		// The third snapshot has only whole lines, and lacks the last. The fourth lacks one row.
+		dropLine := func([]byte) ([]byte, ending) { return nil, goesOn }
+		left := relay.cut(`"ann"`, append(ways(`"ann"`), cutAfter("\n", endsCleanly), dropLine)...)
 		mirror := s.open(mirrorOf(relay.URL, ""))
 		expect(t, "the snapshots still to cut", 0, left())
 		expect(t, "the first view", s.tables(), mirror.do(suite.Read).Tables)
