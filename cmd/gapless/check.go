@@ -101,6 +101,9 @@ func checkFeed(ctx context.Context, conn *pgx.Conn, feed config.Feed, out io.Wri
 		return err
 	}
 	if err := retain.Check(ctx, conn, feed, table); err != nil {
+		if refusal, ok := errors.AsType[*store.RefusalError](err); ok {
+			return &store.RefusalError{Problem: refusal.Problem + " (a sidecar would serve it, but not prune it)", Fix: refusal.Fix}
+		}
 		return err
 	}
 	setup, err := describeSetup(ctx, conn, table)

@@ -31,7 +31,7 @@ The sidecar prunes it after 24 hours, unless its retain says otherwise.
 Run it as the tables' owner. It changes everything or nothing, and is safe to
 repeat: a table keeps its scope and its excluded columns until it is removed.`,
 		Example: `  gapless track tenants users --upstream postgres://owner@localhost/shop
-  gapless track users orders --scope tenant_id --exclude users.password_hash --reader gapless
+  gapless track users orders --scope tenant_id --exclude users.password_hash --reader gapless_reader
   gapless track users --print > track.sql
   gapless track users --remove`,
 		Args: func(_ *cobra.Command, tables []string) error {

@@ -17,8 +17,12 @@ func (c Config) check(scope Scope) error {
 	relays := scope >= Serve && c.Listen != ListenOff
 	if c.Upstream == "" && (relays || c.Direct == "" && len(c.Follow) == 0) {
 		if !slices.ContainsFunc(libpqVariables, func(name string) bool { return os.Getenv(name) != "" }) {
-			return errors.New("no upstream is set; pass --upstream postgres://user@host:5432/database, " +
+			missing := errors.New("no upstream is set; pass --upstream postgres://user@host:5432/database, " +
 				"or set GAPLESS_UPSTREAM, upstream in a --config file, or PGHOST and the other PG* variables")
+			if c.Direct != "" || len(c.Follow) > 0 {
+				return fmt.Errorf("%w. Only the proxy needs it, so --listen off would do too", missing)
+			}
+			return missing
 		}
 		if _, err := parseConnection(""); err != nil {
 			return fmt.Errorf("upstream: %w", err)

@@ -44,7 +44,7 @@ func (f *Feed) members() []member {
 		{"sequence", "detected", "The ids' sequence, for an application that calls `nextval` itself.", scalar(&f.Sequence, asTyped)},
 		{"key", none, "The column that `pack=true` groups events by.", scalar(&f.Key, asTyped)},
 		{"scope", none, "The column that `scope=` filters by. A snapshot table without it goes to everyone.", scalar(&f.Scope, asTyped)},
-		{"time", none, "The column that gives an event's age, for pruning.", scalar(&f.Time, asTyped)},
+		{"time", "`created_at` or a similar column", "The column that gives an event's age, for pruning.", scalar(&f.Time, asTyped)},
 		{"fingerprint", "all", "The columns that are never updated.", words(&f.Fingerprint, asTyped)},
 		{"snapshot", "the table", "The tables that `/snapshot` streams.", words(&f.Snapshot, asTyped)},
 		{"retain", "as above", "This feed's own, which beats even the flag.", retention(&f.Retain)},
