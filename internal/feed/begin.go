@@ -15,7 +15,7 @@ func (t *Tail) fromOldest(ctx context.Context, r Reading, req *Request) (Batch, 
 	if err != nil {
 		return Batch{}, err
 	}
-	c.Marks, c.Behind, c.EarlyBelow = cursor.Marks{}, true, t.High+1
+	c.Marks, c.Behind, c.EarlyBelow = cursor.Marks{}, true, t.earlyAtStart()
 	due := t.due(c, req.Order)
 	page, err := r.Events(ctx, t.horizon.within(c, due), req.scanLimit())
 	if err != nil {
@@ -24,7 +24,7 @@ func (t *Tail) fromOldest(ctx context.Context, r Reading, req *Request) (Batch, 
 	batch := t.answer(req, c, due, page)
 	// An open id that is still ahead of the cursor will come like any early row.
 	if ahead := t.Open.Intersect(idset.Above(batch.Cursor.High)); !ahead.Empty() && batch.Cursor.Behind {
-		batch.Cursor.EarlyBelow = ahead.Min()
+		batch.Cursor.EarlyBelow = min(batch.Cursor.EarlyBelow, ahead.Min())
 	}
 	return batch, t.refuseOversized(batch.Cursor)
 }

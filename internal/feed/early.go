@@ -52,3 +52,14 @@ func (t *Tail) earlyBelow(c cursor.Cursor) int64 {
 	}
 	return c.EarlyBelow
 }
+
+// earlyAtStart returns the EarlyBelow of a subscription that begins at the oldest row. A prune
+// may be under way, and passes over every row that has committed since it began. So of the rows
+// that the run has seen arrive, only a milestone can show that one is early. Those of
+// its first read are taken to be, or no subscription could pass a gap in them.
+func (t *Tail) earlyAtStart() int64 {
+	if len(t.milestones) == 0 {
+		return t.High + 1
+	}
+	return t.milestones[0].earlyBelow
+}
