@@ -1,6 +1,7 @@
 import type { CommonOptions, SubscriptionOptions } from "./options.js";
 
 export const maxLimit = 10_000;
+export const neverRuns = "is a generator, which nothing would run; use a plain or async function";
 const maxNameBytes = 255;
 const maxTimeoutMs = 3_600_000;
 
@@ -49,9 +50,12 @@ function kindOf(value: unknown): string {
 /** It also refuses an unknown option: `scope` for `scopes` would otherwise deliver every tenant's rows. */
 export function checkKinds(options: object, kinds: Record<string, Kind>): void {
   demand(kindOf(options) === "object", `the options must be a plain object, not ${kindOf(options)}`);
+  // Options are copied, which would lose a class's methods. The test also holds for an object of another realm, as under Jest.
+  demand(Object.getPrototypeOf(Object.getPrototypeOf(options) ?? options) === null, "the options must be a plain object, not an instance of a class");
   for (const [name, value] of Object.entries(options)) {
     demand(Object.hasOwn(kinds, name), `there is no option "${name}"; choose from ${Object.keys(kinds).join(", ")}`);
     demand(value === undefined || kindOf(value) === kinds[name], `the option ${name} must be of type ${kinds[name]}, not ${kindOf(value)}`);
+    demand(!Object.prototype.toString.call(value).endsWith("GeneratorFunction]"), `the option ${name} ${neverRuns}`);
   }
 }
 

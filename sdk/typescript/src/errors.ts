@@ -21,8 +21,9 @@ export class ClosedError extends Error {
 export class DeposedError extends Error {
   override readonly name = "DeposedError";
 
-  constructor() {
-    super("this process no longer holds the consumer");
+  /** `cause` is why the hold could not be renewed, if a request failed. */
+  constructor(cause?: Error) {
+    super(`this process no longer holds the consumer: ${cause?.message ?? "the hold was not renewed in time, as when the event loop is blocked"}`, cause && { cause });
   }
 }
 
@@ -34,7 +35,7 @@ export class ReloadError extends Error {
   override readonly name = "ReloadError";
 }
 
-/** A mirror cannot hold a row, and a copy that lacked it would be wrong. */
+/** A mirror cannot hold a row or a table, and a copy that lacked it would be wrong. */
 export class RowError extends Error {
   override readonly name = "RowError";
 
@@ -78,5 +79,9 @@ export function isRefusal(error: unknown): boolean {
 }
 
 export function toError(thrown: unknown): Error {
-  return thrown instanceof Error ? thrown : new Error(typeof thrown === "string" ? thrown : "no Error was thrown", { cause: thrown });
+  if (thrown instanceof Error) {
+    return thrown;
+  }
+  const message = (thrown as { message?: unknown } | null | undefined)?.message ?? thrown;
+  return new Error(typeof message === "string" ? message : `a value of type ${typeof thrown} was thrown; throw an Error`, { cause: thrown });
 }

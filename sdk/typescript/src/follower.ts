@@ -1,7 +1,9 @@
 import { DeposedError, ReloadError, SilenceError, hasCode, isRefusal, isVerdict, toError } from "./errors.js";
 import { Requests, decodeAnswer } from "./events.js";
 import type { Answer, Ask } from "./events.js";
+import { notCaughtUp } from "./freshness.js";
 import type { Freshness } from "./freshness.js";
+import type { Handlers } from "./handlers.js";
 import { Hold, consumerRoute, decodeGrant, standbyPauseMs } from "./hold.js";
 import type { Grant } from "./hold.js";
 import { Member } from "./member.js";
@@ -61,6 +63,7 @@ export class Follower {
     private readonly sidecars: Sidecars,
     private readonly options: SubscriptionOptions,
     private readonly freshness: Freshness,
+    private readonly handlers: Handlers,
     private readonly log: (message: string) => void,
   ) {
     this.member = new Member(sidecars, options.name ?? "");
@@ -101,6 +104,7 @@ export class Follower {
         continue;
       }
       this.from = grant.cursor ?? first;
+      this.freshness.refuse(notCaughtUp);
       await this.whileHeld(new Hold(this.sidecars, this.sidecar, name, grant, asked, signal));
     }
   }
@@ -112,6 +116,7 @@ export class Follower {
     if (hasCode(error, "held")) {
       this.refusals = 0;
       this.freshness.error = undefined;
+      this.freshness.refuse("it stands by while another replica holds its consumer");
       await sleep(jitter(standbyPauseMs), signal);
     } else {
       this.freshness.error = error;
@@ -133,7 +138,7 @@ export class Follower {
       this.atTail = false;
       this.stopServing("it does not hold its consumer");
       if (hold.signal.reason instanceof DeposedError) {
-        this.log("lost the consumer; asking for it again");
+        this.log(`${hold.signal.reason.message}; asking for it again`);
       } else {
         await hold.release();
       }
@@ -169,7 +174,7 @@ export class Follower {
   private async loadByItself(signal: AbortSignal): Promise<string> {
     const { cursor } = await this.events({ cursor: "now", waitMs: 0 }, signal);
     try {
-      await this.options.load?.(signal);
+      await this.handlers.run(() => this.options.load?.(signal));
     } catch (error) {
       throw new HandlerFailure(error);
     }
@@ -181,7 +186,7 @@ export class Follower {
     const snapshot = new SnapshotReader(exchange);
     const began = performance.now();
     try {
-      await this.options.loadSnapshot?.(snapshot, signal);
+      await this.handlers.run(() => this.options.loadSnapshot?.(snapshot, signal));
     } catch (error) {
       if (!snapshot.failure) {
         this.restMs = failedLoadRest * (performance.now() - began);
@@ -219,7 +224,7 @@ export class Follower {
     const { events, cursor, more, leaseMs } = answer;
     this.hold?.check();
     try {
-      await this.options.apply({ events, cursor, more, epoch: this.hold?.epoch ?? 0n }, signal);
+      await this.handlers.run(() => this.options.apply({ events, cursor, more, epoch: this.hold?.epoch ?? 0n }, signal));
     } catch (error) {
       throw new HandlerFailure(error);
     }

@@ -1,6 +1,8 @@
 import { ClosedError, StaleError } from "./errors.js";
 import { onAbort } from "./pauses.js";
 
+export const notCaughtUp = "it has not caught up yet";
+
 /** A subscription at one moment. */
 export interface Status {
   /** The position after the last load or batch that was applied. */
@@ -25,7 +27,7 @@ export class Freshness {
   private cursor?: string;
   private sidecar?: string;
   /** Why readers are refused, whatever the lease. */
-  private refusal?: string = "it has not caught up yet";
+  private refusal?: string = notCaughtUp;
   /** The end of the lease that readers rely on; Infinity for a subscription with no name. */
   private expires = 0;
   private caughtUpAt?: number;

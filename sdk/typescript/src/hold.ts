@@ -1,4 +1,4 @@
-import { DeposedError, hasCode, isVerdict } from "./errors.js";
+import { DeposedError, hasCode, isVerdict, toError } from "./errors.js";
 import { isInteger } from "./json.js";
 import type { Row } from "./json.js";
 import { leaveTimeoutMs } from "./member.js";
@@ -39,6 +39,8 @@ export class Hold {
   /** The latest hold's length, and its end on the monotonic clock. */
   private lengthMs = 0;
   private until = 0;
+  /** The latest failure since the hold was last renewed. */
+  private failure?: Error;
   /** What each request sends, with a higher step, so that a delayed one cannot move the cursor back. */
   private next: { step: number; cursor?: string; problem?: string } = { step: 0 };
 
@@ -105,7 +107,7 @@ export class Hold {
   }
 
   private lose(): void {
-    this.tenure.abort(new DeposedError());
+    this.tenure.abort(new DeposedError(this.failure));
   }
 
   /** It counts from the asking, so that the hold ends here no later than in the database. */
@@ -148,8 +150,10 @@ export class Hold {
         );
         this.extend(asked, holdMs);
         this.sidecar = sidecar;
+        this.failure = undefined;
         return true;
       } catch (error) {
+        this.failure = toError(error);
         if (hasCode(error, "deposed")) {
           this.lose();
         }

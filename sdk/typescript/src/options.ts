@@ -27,6 +27,8 @@ export type SnapshotRow = { readonly table: string; readonly key?: readonly Json
 export interface Snapshot extends AsyncIterable<SnapshotRow> {
   /** The same rows, many at a time, which is quicker. */
   pages(): AsyncIterable<readonly SnapshotRow[]>;
+  /** Once the rows have been read: the tracked tables that the filter passes, including empty ones. */
+  readonly tables?: readonly string[];
 }
 
 /** The settings that a subscription and a mirror share. */
@@ -37,12 +39,13 @@ export interface CommonOptions {
   tables?: readonly string[];
   /** Only these values of the scope column, and tables that have none. An empty list leaves nothing out. */
   scopes?: readonly (string | number | bigint)[];
+  /** It is fixed. Once every sidecar refuses it, the client stops, and a new one must be made with the new token. */
   token?: string;
   /** How long a sidecar may stay silent, beyond any time that it was asked to wait. The default is 5,000. */
   timeoutMs?: number;
   /** Aborting it is the same as `close()`. */
   signal?: AbortSignal;
-  /** Hears of retries and reloads. The default is `console.warn`. */
+  /** Hears of retries and reloads. The default is `console.warn`. What it throws is ignored. */
   log?: (message: string) => void;
   /** Replaces the platform's `fetch`, for instance to trust a private certificate authority. */
   fetch?: typeof fetch;

@@ -1,7 +1,7 @@
 import { toError } from "./errors.js";
 import { concat, notGapless } from "./exchange.js";
 import type { Exchange } from "./exchange.js";
-import { isRow } from "./json.js";
+import { isList, isRow } from "./json.js";
 import type { Json } from "./json.js";
 import { LineParser } from "./lines.js";
 import type { Snapshot, SnapshotRow } from "./options.js";
@@ -16,6 +16,7 @@ export class SnapshotReader implements Snapshot {
   cursor?: string;
   /** Set if the answer has ended in any other way. */
   failure?: Error;
+  tables?: readonly string[];
   private closing?: string;
   private count = 0;
   /** The bytes that have come since the last newline. */
@@ -86,6 +87,7 @@ export class SnapshotReader implements Snapshot {
     if ((line.rows ?? 0) !== this.count) {
       throw this.broken(`the snapshot has ${Number(line.rows)} rows, but ${this.count} arrived`);
     }
+    this.tables = isList(line.tables) ? line.tables.map(String) : undefined;
     return line.cursor;
   }
 

@@ -3,6 +3,7 @@ import { ClosedError, toError } from "./errors.js";
 import { Follower } from "./follower.js";
 import { Freshness } from "./freshness.js";
 import type { Status } from "./freshness.js";
+import { Handlers } from "./handlers.js";
 import type { Row } from "./json.js";
 import type { SubscriptionOptions } from "./options.js";
 import { onAbort } from "./pauses.js";
@@ -24,6 +25,7 @@ export class Subscription<R = Row> {
   // Private to JavaScript too, so that logging a subscription does not show its token.
   readonly #freshness = new Freshness();
   readonly #running = new AbortController();
+  readonly #handlers: Handlers;
   readonly #ordered: boolean;
   readonly #ended: Promise<void>;
 
@@ -31,8 +33,11 @@ export class Subscription<R = Row> {
   constructor(url: string | readonly string[], feed: string, options: SubscriptionOptions<R>) {
     checkSubscription(feed, options);
     const { log: write = console.warn, ordered = false, signal } = options;
-    this.log = (message) => write(`gapless: feed ${feed}: ${message}`);
-    const follower = new Follower(new Sidecars(url, feed, options), { ...options } as SubscriptionOptions, this.#freshness, this.log);
+    // A logger that throws or rejects must not stop the feed, and there is nowhere else to tell of it.
+    this.log = (message) => void new Promise((resolve) => resolve(write(`gapless: feed ${feed}: ${message}`))).catch(() => undefined);
+    const sidecars = new Sidecars(url, feed, options);
+    this.#handlers = new Handlers(sidecars.timeoutMs, this.log);
+    const follower = new Follower(sidecars, { ...options } as SubscriptionOptions, this.#freshness, this.#handlers, this.log);
     this.#ordered = ordered;
     this.done = this.#run(follower, signal);
     this.#ended = this.done.catch(() => undefined);
@@ -54,17 +59,20 @@ export class Subscription<R = Row> {
 
   /**
    * Resolves once everything committed before the call is applied and the subscription is fresh. It waits out
-   * a sidecar that is down until the signal aborts. If the subscription stops, it rejects with the cause.
+   * a sidecar that is down, a handler that fails, and another replica that holds its consumer, until the signal aborts;
+   * {@link assertFresh} and `status.error` say what holds it up. If the subscription stops, it rejects with the cause.
    */
   async sync(options: { signal?: AbortSignal } = {}): Promise<void> {
     demand(!this.#ordered, "an ordered subscription holds committed events back, so it cannot sync; leave out ordered");
     checkSync(options);
+    this.#handlers.awaitedBy("sync");
     await this.#freshness.sync(options.signal);
   }
 
   /** Stops serving, waits for a handler that is running, and gives up its lease and its consumer. It never rejects. */
   close(): Promise<void> {
     this.stop();
+    this.#handlers.awaitedBy("close");
     return this.#ended;
   }
 

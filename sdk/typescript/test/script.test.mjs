@@ -154,6 +154,51 @@ test("a callback that rejects is logged, and the other changes are still told", 
   assert.deepEqual([mirror.view().count("users"), logged.filter((line) => line.endsWith("oops")).length], [3, 3]);
 });
 
+test("a table that is no longer tracked leaves the view, and its rows are told as gone", async (t) => {
+  const changes = [];
+  const { sidecar, mirror, poll } = await leased(t, { onChange: (c) => changes.push([c.table, c.new?.id]) });
+  poll.refuse(410, "snapshot_required");
+  (await sidecar.next()).snapshot("d0", [], ["teams"]);
+  (await sidecar.next()).batch("d0");
+  (await sidecar.next()).batch("d0", lease);
+  await sidecar.next();
+  assert.deepEqual([mirror.view().tables, changes], [["teams"], [["users", 1], ["users", undefined]]]);
+  assert.throws(() => mirror.view().count("users"), /does not hold table users/);
+});
+
+for (const [what, apply, message] of [
+  ["returns a generator", () => (async function* () { yield; })(), /is a generator/],
+  ["rejects with a plain object", () => Promise.reject({ message: "disk full" }), /disk full/],
+]) {
+  test(`a handler that ${what} has failed, and is told why`, async (t) => {
+    const sidecar = await scripted(t);
+    const subscription = closing(t, new Subscription(sidecar.url, "feed", { from: "c0", apply, log: quiet }));
+    (await sidecar.next()).batch("c1", { events: [insert(1)] });
+    assert.equal((await sidecar.next()).query.get("cursor"), "c0");
+    assert.match(subscription.status.error.message, message);
+  });
+}
+
+for (const method of ["sync", "close"]) {
+  test(`a handler that awaits ${method} is warned of`, async (t) => {
+    let warn;
+    const warning = new Promise((resolve) => (warn = resolve));
+    const fetch = async () => new Response(JSON.stringify({ events: [], cursor: "c1", more: false }));
+    const apply = () => Promise.race([subscription[method](), warning]).then(() => void subscription.close());
+    const subscription = new Subscription("http://127.0.0.1:8432", "feed", { apply, fetch, timeoutMs: 50, log: warn });
+    assert.match(await warning, new RegExp(`${method}.. has waited 50 ms for a handler`));
+    await closing(t, subscription).done;
+  });
+}
+
+test("a logger that throws or rejects stops nothing", async (t) => {
+  for (const log of [assert.fail, async (line) => assert.fail(line)]) {
+    const { sidecar, mirror, poll } = await leased(t, { log });
+    poll.refuse(503, "unavailable");
+    assert.equal(await Promise.race([mirror.done, sidecar.next().then(({ route }) => route)]), "events");
+  }
+});
+
 test("a sidecar that falls silent in mid-answer is left for the next, and only a refusal by all is final", async (t) => {
   const [a, b] = [await scripted(t), await scripted(t)];
   const subscription = closing(t, new Subscription([a.url, b.url], "feed", { from: "c0", apply: quiet, timeoutMs: 1_000, log: quiet }));

@@ -45,7 +45,7 @@ test("a row is the same from a snapshot and from an event, with every digit", as
     ["__proto__"]: "1.50 9223372036854775807",
     extra: { ["__proto__"]: { n: new Decimal("0.1234567890123456789") } },
   });
-  assert.deepEqual([[...loaded.view().tables].sort(), loaded.view().all("empty")], [["oddities", "users"], []]);
+  assert.deepEqual([[...loaded.view().tables].sort(), loaded.view().all("empty")], [["empty", "oddities", "stock", "users"], []]);
   await sql("DELETE FROM oddities");
   await loaded.sync();
   assert.equal(loaded.view().count("oddities"), 0);
@@ -73,6 +73,15 @@ test("a refusal rejects sync with its code", async (t) => {
   await assert.rejects(mirror(t, { token: "wrong" }).sync(), { code: "unauthorized", status: 401 });
   await assert.rejects(mirror(t, { tables: ["missing"] }).sync(), { code: "bad_request" });
   await assert.rejects(subscribe(t, { from: "damaged", load: quiet }).sync(), { code: "bad_cursor" });
+});
+
+test("a misspelt table is refused, and an empty one is not", async (t) => {
+  const indexes = { id: (row) => row.id };
+  const m = mirror(t, { indexes: { empty: indexes } });
+  await m.sync();
+  assert.deepEqual(m.view().find("empty", "id", 1), []);
+  assert.throws(() => m.view().get("user", 1), { name: "RangeError", message: /does not hold table user, only .*users/ });
+  await assert.rejects(mirror(t, { indexes: { user: indexes } }).sync(), { name: "RowError", message: /table user: it is not tracked/ });
 });
 
 test("a subscription starts at the oldest event, now, a stored cursor or a load", async (t) => {
@@ -112,7 +121,7 @@ test("a consumer keeps its hold while its handler runs, and its replica takes ov
   await emit("slow");
   await holder.sync();
   assert.equal(holding.aborted, false);
-  assert.throws(() => replica.assertFresh(), StaleError);
+  assert.throws(() => replica.assertFresh(), /another replica holds its consumer/);
   await holder.close();
   const next = await emit("next");
   await replica.sync();
@@ -136,6 +145,7 @@ test("a consumer's signal aborts when it is deposed, and it then takes the consu
   };
   await subscribe(t, { consumer: "reset-me", apply }).sync();
   assert.ok(reason instanceof DeposedError);
+  assert.equal(reason.cause.code, "deposed");
   assert.ok(epochs[1] > epochs[0]);
 });
 

@@ -57,7 +57,7 @@ export async function scripted(t) {
       response,
       answer,
       batch: (cursor, more = {}) => answer({ events: [], cursor, more: false, ...more }),
-      snapshot: (cursor, rows = []) => answer([...rows, { cursor, rows: rows.length }].map((line) => `${JSON.stringify(line)}\n`).join("")),
+      snapshot: (cursor, rows = [], tables) => answer([...rows, { cursor, rows: rows.length, tables }].map((line) => `${JSON.stringify(line)}\n`).join("")),
       refuse: (status, code) => answer({ error: { code, message: "refused" } }, status),
     };
     if (request.method === "DELETE" || asked.route.endsWith("/release")) {

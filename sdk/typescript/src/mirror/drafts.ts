@@ -19,18 +19,22 @@ export class Drafts {
   private readonly tables = new Map<string, TableDraft>();
   /** The tables that were written since then. */
   private readonly dirty = new Set<TableDraft>();
-  private readonly holdsAll: boolean;
+  /** The tables that the sidecar has named since the last load began. Only these are in the next view. */
+  private readonly tracked = new Set<string>();
+  /** The tables that the options name. */
+  private readonly needed: readonly string[];
 
-  constructor(tables: readonly string[], indexes: NonNullable<MirrorOptions["indexes"]>, private readonly watched: boolean) {
-    this.holdsAll = tables.length === 0;
+  constructor(private readonly filter: readonly string[], indexes: NonNullable<MirrorOptions["indexes"]>, private readonly watched: boolean) {
     const indexed = new Map(Object.entries(indexes));
-    for (const name of [...tables, ...indexed.keys()]) {
+    this.needed = [...filter, ...indexed.keys()];
+    for (const name of this.needed) {
       this.add(name, indexed.get(name));
     }
-    this.view = new Instant(this.versions, this.holdsAll);
+    this.view = new Instant(this.versions);
   }
 
   clear(): void {
+    this.tracked.clear();
     for (const table of this.tables.values()) {
       table.clear();
       this.dirty.add(table);
@@ -47,6 +51,15 @@ export class Drafts {
         throw new RowError(name, `key [${String(key).slice(0, 200)}]: ${error}; exclude that column, or change the row`);
       }
       table.put(keyOf(table, key), rowOf(table, row));
+    }
+  }
+
+  /** Ends a load with the snapshot's list of tables. A sidecar that sends none has still checked the filter. */
+  loaded(tables = this.filter): void {
+    tables.forEach((name) => this.toWrite(name));
+    const unknown = this.needed.find((name) => !this.tracked.has(name));
+    if (unknown !== undefined) {
+      throw new RowError(unknown, `it is not tracked; run gapless track on it, or name one of [${[...this.tracked].join(", ")}]`);
     }
   }
 
@@ -70,11 +83,15 @@ export class Drafts {
       this.versions = new Map(this.versions);
       for (const table of this.dirty) {
         const committed = table.commit();
-        this.versions.set(table.name, committed.version);
+        if (this.tracked.has(table.name)) {
+          this.versions.set(table.name, committed.version);
+        } else {
+          this.versions.delete(table.name);
+        }
         changes.set(table.name, committed.changes);
       }
       this.dirty.clear();
-      this.view = new Instant(this.versions, this.holdsAll);
+      this.view = new Instant(this.versions);
     }
     return describe(changes, this.view);
   }
@@ -93,10 +110,11 @@ export class Drafts {
   }
 
   private toWrite(name: Json): TableDraft {
-    const table = typeof name === "string" && (this.tables.get(name) ?? (this.holdsAll && this.add(name)));
+    const table = typeof name === "string" && (this.tables.get(name) ?? (this.filter.length === 0 && this.add(name)));
     if (!table) {
       throw new RowError(typeof name === "string" ? name : "with no name", `it is not one of the mirror's; ${notTracked}`);
     }
+    this.tracked.add(table.name);
     this.dirty.add(table);
     return table;
   }

@@ -1,5 +1,6 @@
 import { RowError, toError } from "../errors.js";
 import type { Status } from "../freshness.js";
+import { refuseGenerator } from "../handlers.js";
 import type { Batch, Snapshot } from "../options.js";
 import { Subscription } from "../subscription.js";
 import { Drafts } from "./drafts.js";
@@ -26,7 +27,7 @@ export class Mirror<Tables = AnyTables> {
     checkMirror(untyped);
     const { indexes, onChange, ...common } = untyped;
     this.#onChange = onChange;
-    this.#drafts = new Drafts(common.tables ?? [], indexes ?? {}, onChange !== undefined);
+    this.#drafts = new Drafts([...(common.tables ?? [])], indexes ?? {}, onChange !== undefined);
     this.#subscription = new Subscription(url, feed, {
       ...common,
       reloadWhenAhead: true,
@@ -46,7 +47,8 @@ export class Mirror<Tables = AnyTables> {
 
   /**
    * Resolves once a view shows everything committed before the call. It waits out a sidecar that is down until the signal aborts.
-   * It rejects at once if the sidecars refuse the feed, a table or the token, or if a row of the first load cannot be held.
+   * It rejects at once if the sidecars refuse the feed, a table or the token, if an index is on a table that is not tracked,
+   * or if a row of the first load cannot be held.
    */
   sync(options?: { signal?: AbortSignal }): Promise<void> {
     return this.#subscription.sync(options);
@@ -72,8 +74,9 @@ export class Mirror<Tables = AnyTables> {
       for await (const rows of snapshot.pages()) {
         this.#drafts.load(rows);
       }
+      this.#drafts.loaded(snapshot.tables);
     } catch (error) {
-      // Later on, the mirror refuses reads and keeps trying, until the row is mended.
+      // Later on, the mirror refuses reads and keeps trying, until the row or the table is mended.
       if (error instanceof RowError && !this.#published) {
         this.#subscription.stop(error);
       }
@@ -93,7 +96,7 @@ export class Mirror<Tables = AnyTables> {
         return;
       }
       try {
-        await this.#onChange?.(change);
+        refuseGenerator(await this.#onChange?.(change));
       } catch (error) {
         this.#subscription.log(`onChange failed for table ${change.table}: ${toError(error).message}`);
       }

@@ -10,7 +10,7 @@ export type TableName<Tables> = keyof Tables & string;
 
 /**
  * Gives a row's value in an index. The value need not be unique, and may be a list of several columns; undefined leaves the row out.
- * With `each`, a row has any number of values, such as its tags. The same row must always give the same answer.
+ * With `each`, a row has any number of values, such as its tags. The same row must always give the same answer, and must not be changed.
  */
 export type Index<R = Row> = ((row: R) => Json | undefined) | { readonly each: (row: R) => readonly Json[] | null | undefined };
 
@@ -37,7 +37,8 @@ export interface MirrorOptions<Tables = AnyTables> extends CommonOptions {
   /**
    * Hears of each row that a new view has changed, added or lost: also the rows of the first load, and whatever a reload finds
    * different. Calls are awaited one at a time, and a writer that waits for the mirror waits for them too. It must not
-   * await `sync` or `close`. If it throws, that is logged and the mirror goes on.
+   * await `sync` or `close`. If it throws, that is logged and the mirror goes on. Read from `change.view`, since
+   * `mirror.view()` throws until the calls for a load have ended.
    */
   onChange?: (change: Change<Tables>) => unknown;
 }

@@ -2,7 +2,7 @@ import { frozen } from "../json.js";
 import type { Json, Row } from "../json.js";
 import type { AnyTables, TableName } from "./options.js";
 import { checkOrderable, compare, plainKey } from "./order.js";
-import { Tree } from "./tree.js";
+import type { Tree } from "./tree.js";
 
 /**
  * All of a mirror's tables at one instant. It never changes, so take a new one for each request. Its rows are shared, and so are frozen.
@@ -10,9 +10,9 @@ import { Tree } from "./tree.js";
  * Keys and index values are ordered by value, and strings by their UTF-16 code units. 5 and 5n are the same, and "5" is another.
  */
 export interface View<Tables = AnyTables> {
-  /** The tables that the mirror was given, or else those that have rows. */
+  /** The tables that the mirror holds, including empty ones. Reading any other throws a `RangeError`. */
   readonly tables: readonly TableName<Tables>[];
-  /** Returns the row with the primary key. A key of several columns is a list of their values. */
+  /** Returns the row with the primary key. A key of several columns is a list of their values. One column that holds a list is `[list]`. */
   get<T extends TableName<Tables>>(table: T, key: Json): Readonly<Tables[T]> | undefined;
   /** Returns every row, in the order of the keys. */
   all<T extends TableName<Tables>>(table: T): Readonly<Tables[T]>[];
@@ -30,21 +30,16 @@ export interface TableVersion {
   readonly indexes: ReadonlyMap<string, Tree<Row>>;
 }
 
-const emptyTable: TableVersion = { rows: new Tree(), indexes: new Map() };
-
 /** A row is frozen when it is first handed out, which spares a load that work. */
 export class Instant implements View {
   readonly #versions: ReadonlyMap<string, TableVersion>;
-  /** The mirror holds every tracked table. It has not heard of one that has had no row. */
-  readonly #holdsAll: boolean;
 
-  constructor(versions: ReadonlyMap<string, TableVersion>, holdsAll: boolean) {
+  constructor(versions: ReadonlyMap<string, TableVersion>) {
     this.#versions = versions;
-    this.#holdsAll = holdsAll;
   }
 
   get tables(): string[] {
-    return [...this.#versions.keys()].filter((table) => !this.#holdsAll || this.count(table) > 0);
+    return [...this.#versions.keys()];
   }
 
   get(table: string, key: Json): Row | undefined {
@@ -83,9 +78,9 @@ export class Instant implements View {
 
   #table(table: string): TableVersion {
     const version = this.#versions.get(table);
-    if (!version && !this.#holdsAll) {
-      throw new RangeError(`table ${table} is not one of this mirror's; add it to the option tables`);
+    if (!version) {
+      throw new RangeError(`the mirror does not hold table ${table}, only [${this.tables.join(", ")}]; track it, and add it to the option tables if that is given`);
     }
-    return version ?? emptyTable;
+    return version;
   }
 }
