@@ -46,35 +46,39 @@ func (s source) wantSamePage(ids idset.Set, limit int, want author) {
 	})
 }
 
+const (
+	anyTime = `'0001-01-01'::timestamp + random() * 3652058 * interval '1 day'`
+	times   = `infinity,-infinity,0001-01-01,9999-12-31 23:59:59.999999,1999-12-31 23:59:59.999999,2000-01-01,1582-10-10 00:00:00.1,2024-02-29 01:02:03.00045`
+)
+
+// typeCases have values at the edges of a type, and an expression for others, of the number n.
+var typeCases = []struct{ columnType, edges, random string }{
+	{"boolean", "t,f", "random() < 0.5"},
+	{"smallint", "0,-1,-32768,32767,128,255", "(random() - 0.5) * 65000"},
+	{"integer", "0,-1,-2147483648,2147483647", "(random() - 0.5) * 4e9"},
+	{"bigint", "0,-1,-9223372036854775808,9223372036854775807", "(random() - 0.5) * 1e19"},
+	{"numeric", "0,0.00,-0.0,1e4,1e8,10000.0001,0.00001,-0.5,1e-300,1e300,9999.99990", "round((random() - 0.5)::numeric * 10::numeric ^ (n % 41 - 20), n % 23)"},
+	{"numeric(9,2)", "0,1,-0.01", "random() * 1e6"},
+	{"text", ",\",\\,</b>&,\u2028é😀\x7f", "chr(n) || 'a' || chr(n % 40 + 1) || chr(n * 50)"},
+	{"varchar(9)", ", a ", "chr(n)"},
+	{"char(3)", ",a", "chr(n)"},
+	{"uuid", "00000000-0000-0000-0000-000000000000", "gen_random_uuid()"},
+	{"jsonb", `null,1.50,1e30,"a\n",[],{},[[{}]]`, `jsonb_build_object('bb', chr(n), 'c', ARRAY[random(), n], chr(n), '{"x": null}'::jsonb)`},
+	{"date", times, anyTime},
+	{"timestamp", times, anyTime},
+	{"timestamptz", times, anyTime},
+	{"timestamptz(2)", "2000-01-01 12:00+05:30", anyTime},
+	{"float8", "0,-0,1e20,1e-300,NaN,-Infinity", "random() * 10 ^ (n % 41 - 20)"},
+	{"json", `null,1.50,{ "a" :1e2},"\u00e9"`, `json_build_object('b', n, 'a', chr(n), 'b', random())`},
+	{"bytea", `,\x00ff`, "sha256(n::text::bytea)"},
+	{"interval", "0,-1 mon 2 days", "random() * interval '1 year'"},
+	{"text[]", "{},{NULL}", "ARRAY[[chr(n), NULL], ['a', '']]"},
+	{"information_schema.cardinal_number", "0", "n"},
+}
+
 func TestABacklogWritesEachTypeAsPostgreSQLDoes(t *testing.T) {
 	t.Parallel()
-	const (
-		anyTime = `'0001-01-01'::timestamp + random() * 3652058 * interval '1 day'`
-		times   = `infinity,-infinity,0001-01-01,9999-12-31 23:59:59.999999,1999-12-31 23:59:59.999999,2000-01-01,1582-10-10 00:00:00.1,2024-02-29 01:02:03.00045`
-	)
-	for _, c := range []struct{ columnType, edges, random string }{
-		{"boolean", "t,f", "random() < 0.5"},
-		{"smallint", "0,-1,-32768,32767,128,255", "(random() - 0.5) * 65000"},
-		{"integer", "0,-1,-2147483648,2147483647", "(random() - 0.5) * 4e9"},
-		{"bigint", "0,-1,-9223372036854775808,9223372036854775807", "(random() - 0.5) * 1e19"},
-		{"numeric", "0,0.00,-0.0,1e4,1e8,10000.0001,0.00001,-0.5,1e-300,1e300,9999.99990", "round((random() - 0.5)::numeric * 10::numeric ^ (n % 41 - 20), n % 23)"},
-		{"numeric(9,2)", "0,1,-0.01", "random() * 1e6"},
-		{"text", ",\",\\,</b>&,\u2028é😀\x7f", "chr(n) || 'a' || chr(n % 40 + 1) || chr(n * 50)"},
-		{"varchar(9)", ", a ", "chr(n)"},
-		{"char(3)", ",a", "chr(n)"},
-		{"uuid", "00000000-0000-0000-0000-000000000000", "gen_random_uuid()"},
-		{"jsonb", `null,1.50,1e30,"a\n",[],{},[[{}]]`, `jsonb_build_object('bb', chr(n), 'c', ARRAY[random(), n], chr(n), '{"x": null}'::jsonb)`},
-		{"date", times, anyTime},
-		{"timestamp", times, anyTime},
-		{"timestamptz", times, anyTime},
-		{"timestamptz(2)", "2000-01-01 12:00+05:30", anyTime},
-		{"float8", "0,-0,1e20,1e-300,NaN,-Infinity", "random() * 10 ^ (n % 41 - 20)"},
-		{"json", `null,1.50,{ "a" :1e2},"\u00e9"`, `json_build_object('b', n, 'a', chr(n), 'b', random())`},
-		{"bytea", `,\x00ff`, "sha256(n::text::bytea)"},
-		{"interval", "0,-1 mon 2 days", "random() * interval '1 year'"},
-		{"text[]", "{},{NULL}", "ARRAY[[chr(n), NULL], ['a', '']]"},
-		{"information_schema.cardinal_number", "0", "n"},
-	} {
+	for _, c := range typeCases {
 		t.Run(c.columnType, func(t *testing.T) {
 			t.Parallel()
 			db := databaseWith(t, "", fmt.Sprintf(`SET TimeZone = 'UTC'; CREATE TABLE events (id bigserial PRIMARY KEY, item %[1]s);

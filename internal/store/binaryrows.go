@@ -36,12 +36,12 @@ var binaryTypes = map[string]binaryType{
 
 var typeModifier = regexp.MustCompile(`\(.*\)`)
 
-// rowLayout turns a row in binary into the very bytes of its rowAsJSONB, for which PostgreSQL takes three times as long.
+// rowLayout turns a row in binary into the very bytes of its JSON, for which PostgreSQL takes three times as long.
 type rowLayout struct {
-	// record is an expression for the row t in binary. A value of any other type than the binaryTypes goes as jsonb.
+	// record is an expression for the row t in binary.
 	record string
-	// members are in jsonb's order: shorter names first.
-	members []member
+	// members and key are in the order in which they are written.
+	members, key []member
 	// types are in the table's order.
 	types []uint32
 	// signature is an expression for the columns' names, in the table's order.
@@ -56,26 +56,53 @@ type member struct {
 	write   valueWriter
 }
 
-func (c columns) layout() *rowLayout {
+// newLayout has its members in the table's order, with no openings yet. A value of any other type than
+// the binaryTypes goes through the function named convert, and comes as other.
+func (c columns) newLayout(convert string, other binaryType) *rowLayout {
 	members, types := make([]member, len(c.all)), make([]uint32, len(c.all))
 	names, values := make([]string, len(c.all)), make([]string, len(c.all))
 	for i, col := range c.all {
 		names[i], values[i] = quoteLiteral(col.Name), "t."+col.Quoted
 		known, ok := binaryTypes[typeModifier.ReplaceAllString(col.Type, "")]
 		if !ok {
-			known, values[i] = binaryTypes["jsonb"], "pg_catalog.to_jsonb("+values[i]+")"
+			known, values[i] = other, "pg_catalog."+convert+"("+values[i]+")"
 		}
 		members[i], types[i] = member{name: col.Name, column: i, write: known.write}, known.oid
-	}
-	slices.SortFunc(members, func(a, b member) int { return cmp.Or(len(a.name)-len(b.name), strings.Compare(a.name, b.name)) })
-	separator := "{"
-	for i := range members {
-		members[i].opening, separator = append(writeString([]byte(separator), []byte(members[i].name)), ": "...), ", "
 	}
 	return &rowLayout{
 		record:  "pg_catalog.record_send(ROW(" + strings.Join(values, ", ") + "))",
 		members: members, types: types, signature: "ARRAY[" + strings.Join(names, ", ") + "]",
 	}
+}
+
+func (l *rowLayout) punctuate(comma, colon string) {
+	separator := "{"
+	for i := range l.members {
+		l.members[i].opening, separator = append(writeString([]byte(separator), []byte(l.members[i].name)), colon...), comma
+	}
+}
+
+// layout gives the bytes of rowAsJSONB, which has shorter names first.
+func (c columns) layout() *rowLayout {
+	l := c.newLayout("to_jsonb", binaryTypes["jsonb"])
+	slices.SortFunc(l.members, func(a, b member) int { return cmp.Or(len(a.name)-len(b.name), strings.Compare(a.name, b.name)) })
+	l.punctuate(", ", ": ")
+	return l
+}
+
+// keyedLayout gives the bytes of rowAsJSON, and of the json of the key's columns, which are quoted. It is nil if one of those is missing.
+func (c columns) keyedLayout(key []string) *rowLayout {
+	l := c.newLayout("to_json", binaryType{pgtype.JSONOID, func(to, value []byte) []byte { return append(to, value...) }})
+	l.punctuate(",", ":")
+	separator := "["
+	for _, quoted := range key {
+		i := slices.IndexFunc(c.all, func(col column) bool { return col.Quoted == quoted })
+		if i < 0 {
+			return nil
+		}
+		l.key, separator = append(l.key, member{opening: []byte(separator), column: i, write: l.members[i].write}), ", "
+	}
+	return l
 }
 
 // holdsFor is a condition that the table still has these columns; each row tells their types.
@@ -90,8 +117,8 @@ func (l *rowLayout) holdsFor(t *Table) string {
 type rowWriter struct {
 	layout *rowLayout
 	// values has nil for NULL.
-	values [][]byte
-	text   []byte
+	values        [][]byte
+	text, keyText []byte
 }
 
 // json returns nil for a row that it leaves to PostgreSQL. A record is the number of its
@@ -113,9 +140,16 @@ func (w *rowWriter) json(record []byte) []byte {
 		}
 		w.values = append(w.values, value)
 	}
-	text := w.text[:0]
-	for i := range w.layout.members {
-		m := &w.layout.members[i]
+	return w.write(&w.text, w.layout.members, '}')
+}
+
+// key is of the row that json has just written.
+func (w *rowWriter) key() []byte { return w.write(&w.keyText, w.layout.key, ']') }
+
+func (w *rowWriter) write(into *[]byte, members []member, closing byte) []byte {
+	text := (*into)[:0]
+	for i := range members {
+		m := &members[i]
 		text = append(text, m.opening...)
 		if value := w.values[m.column]; value == nil {
 			text = append(text, "null"...)
@@ -123,7 +157,6 @@ func (w *rowWriter) json(record []byte) []byte {
 			return nil
 		}
 	}
-	text = append(text, '}')
-	w.text = text
-	return text
+	*into = append(text, closing)
+	return *into
 }
