@@ -20,7 +20,7 @@ var claims struct {
 // below the range that the kernel hands out, and no other caller is given it.
 // A stranger there would answer the clients that keep retrying.
 func FreePort() (int, error) {
-	const lowest, count = 10_000, 22_000
+	const lowest, count = 10_100, 21_900 // the Fetch standard blocks 10080
 	var err error
 	for range 100 {
 		port := lowest + rand.IntN(count)
