@@ -78,7 +78,7 @@ func languageLoads(ctx context.Context, l *lab) (table []row, _ error) {
 	}
 	for _, client := range sdks.Clients {
 		load := contender{name: "the " + client.Name + " mirror", trial: func(context.Context) (sample, error) {
-			return inDriver(client, func(driver *sdks.Driver) (sample, error) { return timeLoad(driver, via, rows) })
+			return inDriver(client, func(driver *sdks.Driver) (sample, error) { return timeLoads(driver, via, rows) })
 		}}
 		parse := contender{name: "its language's JSON parser", trial: func(context.Context) (sample, error) {
 			return inDriver(client, func(driver *sdks.Driver) (sample, error) {
@@ -96,17 +96,30 @@ func languageLoads(ctx context.Context, l *lab) (table []row, _ error) {
 			return nil, err
 		}
 		table = append(table, r.versus("Loading "+grouped(rows)+" rows into "+load.name, wallTime, load.name, parse.name, atMost(2), download.name)...)
+		table = append(table, row{title: "A second time in the same process", subject: r.of(load.name, secondLoad), against: r.of(parse.name, wallTime)})
 	}
 	return table, nil
 }
 
-func timeLoad(driver *sdks.Driver, via *relay, rows int) (sample, error) {
-	began := time.Now()
-	_, err := driver.Do(usersMirror(via, ""))
-	if err == nil {
-		_, err = getUser(driver, rows)
+// secondLoad leaves out what a runtime does once, such as loading and compiling its HTTP client.
+var secondLoad = metric{"second time", "ms"}
+
+func timeLoads(driver *sdks.Driver, via *relay, rows int) (sample, error) {
+	s := sample{}
+	for _, load := range []metric{wallTime, secondLoad} {
+		began := time.Now()
+		_, err := driver.Do(usersMirror(via, ""))
+		if err == nil {
+			_, err = getUser(driver, rows)
+		}
+		if s[load] = milliseconds(time.Since(began)); err == nil {
+			_, err = driver.Do(conformance.Request{Do: conformance.Close})
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
-	return sample{wallTime: milliseconds(time.Since(began))}, err
+	return s, nil
 }
 
 // languageWaits times the COMMIT of one update, which waits for one mirror of the whole table.

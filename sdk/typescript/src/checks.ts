@@ -73,6 +73,9 @@ export function checkSubscription<R>(feed: string, options: SubscriptionOptions<
   demand(Number.isInteger(limit) && limit >= 1 && limit <= maxLimit, `limit is ${limit}; give a whole number from 1 to ${maxLimit}`);
   demand(timeoutMs > 0 && timeoutMs <= maxTimeoutMs, `timeoutMs is ${timeoutMs}; give a time above zero, and of at most an hour`);
   demand(!(options.ordered && name), "writers cannot wait for an ordered subscription, which one open id holds up; leave out name or ordered");
+  // A list of tenants that came out empty must not stand for all of them.
+  demand(!options.tables || tables.length > 0, "tables is empty; name some, or leave it out for all");
+  demand(!options.scopes || scopes.length > 0, "scopes is empty; name some, or leave it out for all");
   demand(tables.every(isText), "each table must be a string of valid text, with no zero byte");
   demand(
     scopes.every((scope) => isText(scope) || typeof scope === "bigint" || Number.isSafeInteger(scope)),

@@ -25,7 +25,7 @@ export class Exchange {
 
   /** `send` makes the request, which the sidecar may take `waitMs` to answer. An error answer is thrown. */
   async open(send: (signal: AbortSignal) => Promise<Response>, waitMs: number): Promise<void> {
-    const response = await this.watch(send(this.controller.signal), waitMs);
+    const response = await this.watch(send(this.controller.signal), waitMs, "; check that the URL is a running sidecar's HTTP address");
     this.body = response.body?.getReader();
     this.left = response.headers.has("content-encoding") ? NaN : Number(response.headers.get("content-length") ?? NaN);
     if (!response.ok) {
@@ -68,7 +68,7 @@ export class Exchange {
     return `sidecar ${this.sidecar}: ${problem}`;
   }
 
-  private async watch<T>(step: Promise<T>, waitMs: number): Promise<T> {
+  private async watch<T>(step: Promise<T>, waitMs: number, advice = ""): Promise<T> {
     const alarm = setTimeout(this.giveUp, waitMs + this.timeoutMs);
     try {
       return await step;
@@ -78,7 +78,7 @@ export class Exchange {
       }
       // fetch's own message is only "fetch failed".
       const error = toError(thrown);
-      throw new Error(this.blame(toError(error.cause ?? error).message || error.message), { cause: error });
+      throw new Error(this.blame((toError(error.cause ?? error).message || error.message) + advice), { cause: error });
     } finally {
       clearTimeout(alarm);
     }

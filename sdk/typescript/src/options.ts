@@ -35,9 +35,9 @@ export interface Snapshot extends AsyncIterable<SnapshotRow> {
 export interface CommonOptions {
   /** With a name, writers can wait for it. It then holds a lease, and is stale whenever that has run out. */
   name?: string;
-  /** Only these tables, named as they were given to `gapless track`. An empty list leaves nothing out. */
+  /** Only these tables, named as they were given to `gapless track`. */
   tables?: readonly string[];
-  /** Only these values of the scope column, and tables that have none. An empty list leaves nothing out. */
+  /** Only these values of the scope column, and tables that have none. */
   scopes?: readonly (string | number | bigint)[];
   /** It is fixed. Once every sidecar refuses it, the client stops, and a new one must be made with the new token. */
   token?: string;

@@ -20,8 +20,6 @@ const enum Byte {
   Backslash = 0x5c,
   CloseList = 0x5d,
   LowerE = 0x65,
-  OpenObject = 0x7b,
-  CloseObject = 0x7d,
 }
 
 /** A `number` gives back any 15 digits. */
@@ -34,32 +32,18 @@ const decoder = new TextDecoder();
 
 /** Parses one JSON text. It returns undefined if that is malformed, since a parser's message would quote a row. */
 export function parse(bytes: Uint8Array): Json | undefined {
-  const values = new Gatherer(bytes, Byte.Newline).parseAll();
+  const values = new Gatherer(bytes, Byte.Newline).parse();
   return values?.length === 1 ? values[0] : undefined;
 }
 
 /** Like {@link parse}, for one JSON text a line. The last has no newline. */
 export function parseLines(bytes: Uint8Array): Json[] | undefined {
-  return new Gatherer(bytes, Byte.Comma).parseAll();
+  return new Gatherer(bytes, Byte.Comma).parse();
 }
 
-/**
- * Parses the leading lines that consist of the pieces with one value between each two. It returns all
- * of those values in one list, and where the other lines start, which is past the end if there are none.
- */
-export function parseBetween(bytes: Uint8Array, pieces: readonly Uint8Array[]): { values: Json[] | undefined; rest: number } {
-  const gatherer = new Gatherer(bytes, Byte.Comma);
-  let rest = 0;
-  for (let end = gatherer.line(rest, pieces); end >= 0; end = gatherer.line(rest, pieces)) {
-    rest = end + 1;
-  }
-  return { values: gatherer.parse(), rest };
-}
-
-/** Copies values out of some bytes into one list, for one call of JSON.parse. Only one may be in use at a time. */
+/** Copies the values in some bytes into one list, for one call of JSON.parse. Only one may be in use at a time. */
 class Gatherer {
   private readonly out: Uint8Array;
-  /** Each value is copied after a comma, and the first of those becomes the opening bracket. */
   private length = 0;
   private wrapped = false;
 
@@ -69,16 +53,23 @@ class Gatherer {
     this.out = room <= scratch.length ? scratch : new Uint8Array(room);
   }
 
-  parseAll(): Json[] | undefined {
-    return this.value(0, 1) === this.bytes.length ? this.parse() : undefined;
-  }
-
   parse(): Json[] | undefined {
-    const end = Math.max(this.length, 1);
-    this.out[0] = Byte.OpenList;
-    this.out[end] = Byte.CloseList;
+    const { bytes, out } = this;
+    out[this.length++] = Byte.OpenList;
+    for (let at = 0; at < bytes.length; ) {
+      const byte = bytes[at];
+      if (byte === Byte.Quote) {
+        at = this.string(at);
+      } else if (byte === Byte.Minus || (byte >= Byte.Zero && byte <= Byte.Nine)) {
+        at = this.number(at);
+      } else {
+        out[this.length++] = byte === Byte.Newline ? this.newline : byte;
+        at++;
+      }
+    }
+    out[this.length++] = Byte.CloseList;
     try {
-      const values = JSON.parse(decoder.decode(this.out.subarray(0, end + 1))) as Json[];
+      const values = JSON.parse(decoder.decode(out.subarray(0, this.length))) as Json[];
       if (this.wrapped) {
         unwrap(values);
       }
@@ -86,43 +77,6 @@ class Gatherer {
     } catch {
       return undefined;
     }
-  }
-
-  /** Copies the values between the pieces, and returns the end of the line. If it has other pieces, it copies nothing and returns -1. */
-  line(start: number, pieces: readonly Uint8Array[]): number {
-    const { bytes, length } = this;
-    let at = skip(bytes, start, pieces[0]);
-    for (let i = 1; i < pieces.length && at >= 0; i++) {
-      at = skip(bytes, this.value(at, 0), pieces[i]);
-    }
-    if (at >= 0 && (at === bytes.length || bytes[at] === Byte.Newline)) {
-      return at;
-    }
-    this.length = length;
-    return -1;
-  }
-
-  /** Copies up to a comma, a newline or a closing bracket at depth 0, and returns its place. */
-  private value(at: number, depth: number): number {
-    const { bytes } = this;
-    this.out[this.length++] = Byte.Comma;
-    while (at < bytes.length) {
-      const byte = bytes[at];
-      if (byte === Byte.Quote) {
-        at = this.string(at);
-      } else if (byte === Byte.Minus || (byte >= Byte.Zero && byte <= Byte.Nine)) {
-        at = this.number(at);
-      } else {
-        const closes = byte === Byte.CloseList || byte === Byte.CloseObject;
-        if (depth === 0 && (closes || byte === Byte.Comma || byte === Byte.Newline)) {
-          break;
-        }
-        depth += Number(byte === Byte.OpenList || byte === Byte.OpenObject) - Number(closes);
-        this.out[this.length++] = byte === Byte.Newline ? this.newline : byte;
-        at++;
-      }
-    }
-    return at;
   }
 
   private string(at: number): number {
@@ -180,20 +134,6 @@ class Gatherer {
     this.wrapped = true;
     return length;
   }
-}
-
-/** Returns where the piece ends, or -1 if it does not stand at that place. */
-function skip(bytes: Uint8Array, at: number, piece: Uint8Array): number {
-  const { length } = piece;
-  if (at + length > bytes.length) {
-    return -1;
-  }
-  for (let i = 0; i < length; i++) {
-    if (bytes[at + i] !== piece[i]) {
-      return -1;
-    }
-  }
-  return at + length;
 }
 
 /** It does not recurse, since a row may be nested more deeply than the stack allows. */

@@ -48,22 +48,29 @@ export class SnapshotReader implements Snapshot {
     }
   }
 
+  /** Only a line that began in an earlier chunk is copied together. The others are parsed where they are. */
   private async nextLines(): Promise<Json[]> {
     for (;;) {
       const chunk = await this.exchange.read();
-      const cut = chunk?.lastIndexOf(newline) ?? 0;
-      if (chunk) {
-        this.partial.push(cut < 0 ? chunk : chunk.subarray(0, cut));
+      if (!chunk) {
+        return this.parse(concat(this.partial.splice(0)));
       }
-      if (cut >= 0) {
-        const lines = this.parser.parse(concat(this.partial));
-        this.partial = chunk ? [chunk.subarray(cut + 1)] : [];
-        if (!lines?.length) {
-          throw this.broken(`the snapshot broke off after ${this.count} rows`);
-        }
-        return lines;
+      const [first, last] = [chunk.indexOf(newline), chunk.lastIndexOf(newline)];
+      this.partial.push(first < 0 ? chunk : chunk.subarray(0, first));
+      if (first >= 0) {
+        const lines = this.parse(concat(this.partial));
+        this.partial = [chunk.subarray(last + 1)];
+        return last > first ? lines.concat(this.parse(chunk.subarray(first + 1, last))) : lines;
       }
     }
+  }
+
+  private parse(bytes: Uint8Array): Json[] {
+    const lines = this.parser.parse(bytes);
+    if (!lines?.length) {
+      throw this.broken(`the snapshot broke off after ${this.count} rows`);
+    }
+    return lines;
   }
 
   /** Returns the lines that are rows. It notes the closing line's cursor. */

@@ -28,6 +28,8 @@ test("a bad argument is refused at once, with its cause and with no secret", () 
     [mirror({ consumer: "job" }), /no option "consumer"/],
     [mirror({ tables: "users" }), /tables must be of type array, not string/],
     [mirror({ scopes: null }), /scopes must be of type array, not null/],
+    [mirror({ scopes: [] }), /scopes is empty/],
+    [mirror({ tables: [] }), /tables is empty/],
     [mirror({ scopes: [undefined] }), /each scope/],
     [mirror({ scopes: [2 ** 60] }), /each scope/],
     [mirror({ tables: ["\ud800"] }), /each table/],

@@ -92,6 +92,23 @@ test("any JSON keeps every digit and letter, and no part of it passes for the wh
   }
 });
 
+test("lines with no nested value keep every digit and letter", () => {
+  for (let seed = 1; seed <= 300; seed++) {
+    const random = seeded(seed);
+    const columns = random.list(5, () => random.pick([...texts, "$(a|b)*[.]"]));
+    const lines = Array.from({ length: 8 }, () => {
+      const [[keyText, key], [rowText, row]] = [sample(random, 3), object(random, columns, 3)];
+      return [`{"table":"t.+","key":[${keyText}],"row":${rowText}}`, { table: "t.+", key: [key], row }];
+    });
+    const text = lines.map(([line]) => line).join("\n");
+    assert.deepEqual(new LineParser().parse(bytes(text)), lines.map(([, value]) => value), `seed ${seed}`);
+    assert.equal(new LineParser().parse(bytes(text.slice(0, -1))), undefined, `seed ${seed}`);
+  }
+  const line = (value) => JSON.stringify({ table: "t", key: [1], row: { value } });
+  const long = ["", "x".repeat(20_000_000), "\n".repeat(5_000_000)];
+  assert.deepEqual(new LineParser().parse(bytes(long.map(line).join("\n"))).map(({ row }) => row.value.length), long.map(({ length }) => length));
+});
+
 test("a snapshot's lines come out the same whether or not they share a layout", () => {
   for (let seed = 1; seed <= 200; seed++) {
     const random = seeded(seed);

@@ -115,6 +115,12 @@ test("a view finds a row by any form of its key, and refuses what would find the
   assert.throws(() => Object.assign(view.all("t")[0], { n: 9 }), TypeError);
 });
 
+test("an index cannot change a row, and its failure names the key", () => {
+  const indexed = (index) => () => new Drafts(["t"], { t: { i: index } }, false).apply([event("insert", [5], { tags: ["b", "a"] })]);
+  assert.throws(indexed({ each: (row) => row.tags.sort() }), /key \[5\]: index i failed: .*read only/);
+  assert.throws(indexed({ each: () => "a" }), /its each must return a list/);
+});
+
 test("a change of scale is a change", () => {
   const drafts = new Drafts([], {}, true);
   const changes = ["1.50", "1.50", "1.500"].map((text) => {

@@ -10,7 +10,7 @@ export type TableName<Tables> = keyof Tables & string;
 
 /**
  * Gives a row's value in an index. The value need not be unique, and may be a list of several columns; undefined leaves the row out.
- * With `each`, a row has any number of values, such as its tags. The same row must always give the same answer, and must not be changed.
+ * With `each`, a row has any number of values, such as its tags. The same row must always give the same answer.
  */
 export type Index<R = Row> = ((row: R) => Json | undefined) | { readonly each: (row: R) => readonly Json[] | null | undefined };
 

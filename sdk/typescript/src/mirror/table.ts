@@ -1,4 +1,6 @@
+import { demand } from "../checks.js";
 import { RowError, toError } from "../errors.js";
+import { frozen, isList } from "../json.js";
 import type { Json, Row } from "../json.js";
 import type { Index } from "./options.js";
 import { checkOrderable, same } from "./order.js";
@@ -52,21 +54,22 @@ export class TableDraft {
     this.touched?.push(key);
     for (const draft of this.indexes) {
       if (old) {
-        this.valuesOf(draft, old).forEach((value) => draft.entries.delete([value, key]));
+        this.valuesOf(draft, key, old).forEach((value) => draft.entries.delete([value, key]));
       }
       if (row) {
-        this.valuesOf(draft, row).forEach((value) => draft.entries.set([value, key], row));
+        this.valuesOf(draft, key, frozen(row)).forEach((value) => draft.entries.set([value, key], row));
       }
     }
   }
 
-  private valuesOf({ name, index }: IndexDraft, row: Row): readonly Json[] {
+  private valuesOf({ name, index }: IndexDraft, key: Json, row: Row): readonly Json[] {
     try {
       const values = typeof index === "function" ? [index(row)].filter((value): value is Json => value !== undefined) : index.each(row) ?? [];
+      demand(isList(values), "its each must return a list");
       values.forEach(checkOrderable);
       return values;
     } catch (cause) {
-      throw new RowError(this.name, `index ${name} failed: ${toError(cause).message}`, { cause });
+      throw new RowError(this.name, `key [${String(key).slice(0, 200)}]: index ${name} failed: ${toError(cause).message}`, { cause });
     }
   }
 }

@@ -90,7 +90,7 @@ export class TreeDraft<V> extends Tree<V> {
     const root = (this.root = this.own(this.root));
     const old = this.setUnder(root, key, value);
     if (root.keys.length > maxKeys) {
-      const right = this.split(root);
+      const right = this.split(root, key);
       this.root = { owner: this.owner, leaf: false, keys: [root.keys[0], right.keys[0]], items: [root, right] };
     }
     return old;
@@ -119,7 +119,7 @@ export class TreeDraft<V> extends Tree<V> {
       const child = (node.items[at] = this.own(node.items[at] as Node<V>));
       const old = this.setUnder(child, key, value);
       if (child.keys.length > maxKeys) {
-        const right = this.split(child);
+        const right = this.split(child, key);
         insert(node, at + 1, right.keys[0], right);
       }
       return old;
@@ -135,9 +135,10 @@ export class TreeDraft<V> extends Tree<V> {
     return undefined;
   }
 
-  /** Moves the upper half to a new node. */
-  private split({ leaf, keys, items }: Node<V>): Node<V> {
-    return { owner: this.owner, leaf, keys: keys.splice(maxKeys / 2), items: items.splice(maxKeys / 2) };
+  /** Moves the upper half to a new node, or less if the latest key came last: rows that are loaded in order would leave every node half empty. */
+  private split({ leaf, keys, items }: Node<V>, latest: Json): Node<V> {
+    const kept = compare(keys[maxKeys], latest) <= 0 ? maxKeys - maxKeys / 8 : maxKeys / 2;
+    return { owner: this.owner, leaf, keys: keys.splice(kept), items: items.splice(kept) };
   }
 
   /** The key must be there. */
