@@ -10,11 +10,7 @@ import (
 
 var ownDriver = flag.String("driver", "", "check the client whose driver this shell `command` runs, and no other")
 
-func TestMain(m *testing.M) {
-	// The scenarios mostly wait for leases to run out.
-	_ = flag.Set("test.parallel", "6")
-	pgtest.Main(m)
-}
+func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // forEachClient runs a scenario once for each client, each time on a database of its own.
 func forEachClient(t *testing.T, scenario func(*testing.T, *stage)) {

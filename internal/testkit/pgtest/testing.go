@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -94,13 +93,8 @@ var databases atomic.Int64
 func (s *Server) Database(tb testing.TB) *DB {
 	tb.Helper()
 	db := &DB{Server: s, Name: fmt.Sprintf("test_%d", databases.Add(1))}
-	version, err := os.ReadFile(filepath.Join(s.dataDir(), "PG_VERSION"))
-	Must(tb, err)
-	create := "CREATE DATABASE " + db.Name
-	if versionIn(string(version)) >= 15 {
-		create += " STRATEGY FILE_COPY" // the default writes every page to the WAL too
-	}
-	Must(tb, s.admin(context.Background(), create))
+	// STRATEGY FILE_COPY is quicker, but its checkpoints make another test's next nextval take an xid.
+	Must(tb, s.admin(context.Background(), "CREATE DATABASE "+db.Name))
 	return db
 }
 

@@ -21,6 +21,7 @@ const escaped = String.raw`"${unescaped}(?:\\(?:["\\/bfnrt]|u[\da-fA-F]{4})${une
 /** One of its groups is set: for a plain string, for an integer that a `number` holds, or for any other value that is not nested. */
 const scalar = String.raw`(?:"(${unescaped})"|(0|-?[1-9]\d{0,14})(?=[,\]}])|(${digits}|null|true|false|${escaped}))`;
 const groupsPerValue = 3;
+const zero = "0".charCodeAt(0);
 /** A pattern for more takes longer to compile than it saves. */
 const maxValues = 100;
 
@@ -98,7 +99,17 @@ function readAlike(layout: Layout | undefined, text: string, lines: Json[]): str
 
 function valueAt(match: readonly (string | undefined)[], group: number): Json {
   const integer = match[group + 1];
-  return integer === undefined ? match[group] ?? otherScalar(match[group + 2] ?? "") : Number(integer);
+  return integer === undefined ? match[group] ?? otherScalar(match[group + 2] ?? "") : smallInteger(integer);
+}
+
+/** `Number` calls into the engine for each new string, which takes longer than this loop. */
+function smallInteger(text: string): number {
+  const negative = text[0] === "-";
+  let value = 0;
+  for (let i = Number(negative); i < text.length; i++) {
+    value = value * 10 + (text.charCodeAt(i) - zero);
+  }
+  return negative ? -value : value;
 }
 
 function otherScalar(text: string): Json {
