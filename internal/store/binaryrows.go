@@ -157,6 +157,7 @@ func (w *rowWriter) write(into *[]byte, members []member, closing byte) []byte {
 			return nil
 		}
 	}
-	*into = append(text, closing)
-	return *into
+	text = append(text, closing)
+	*into = text
+	return text
 }
