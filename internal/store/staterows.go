@@ -40,12 +40,18 @@ func (r *Reading) Stream(ctx context.Context, table StateTable, stall time.Durat
 	if err != nil {
 		return err
 	}
-	sent, err := r.streamPlainly(ctx, table, how, tally{}, emit)
+	out := sender{emit: emit}
+	err = r.streamPlainly(ctx, table, how, &out)
 	if errors.Is(err, errLeftToServer) {
-		sent, err = r.streamPlainly(ctx, table, rendering{attempts: how.attempts}, sent, emit)
+		out.readAgain(errOtherOrder)
+		err = r.streamPlainly(ctx, table, rendering{attempts: how.attempts}, &out)
 	}
 	if mayBeRowFault(err) {
-		err = r.salvageRest(ctx, table, how.attempts, sent, emit)
+		out.readAgain(notRepeatable(table))
+		err = r.salvageRest(ctx, table, how.attempts, &out)
+	}
+	if err == nil {
+		err = out.check()
 	}
 	if err != nil {
 		return fmt.Errorf("read %s: %w", table.Name, err)
@@ -101,33 +107,56 @@ type tally struct {
 
 func (t *tally) add(row []byte) { t.rows, t.hashes = t.rows+1, t.hashes+hashOf(row) }
 
-// streamPlainly emits rows until one cannot be rendered so. It skips those that an earlier
-// call has sent, and returns all that have been.
-func (r *Reading) streamPlainly(ctx context.Context, table StateTable, how rendering, sent tally, emit func(StateRow) error) (tally, error) {
+// sender emits each row once, though its table may be read several times. The rows that were
+// sent come first again; no statement can promise that of a view, so it is verified.
+type sender struct {
+	emit func(StateRow) error
+	// earlier is what had been sent when this read began, and skipped what it has given in their place.
+	sent, earlier, skipped tally
+	// ifOther is the error if those two differ.
+	ifOther error
+}
+
+func (s *sender) readAgain(ifOther error) { s.earlier, s.skipped, s.ifOther = s.sent, tally{}, ifOther }
+
+func (s *sender) take(row StateRow) error {
+	if s.skipped.rows < s.earlier.rows {
+		s.skipped.add(row.JSON)
+		return nil
+	}
+	if err := s.check(); err != nil {
+		return err
+	}
+	s.sent.add(row.JSON)
+	return s.emit(row)
+}
+
+func (s *sender) check() error {
+	if s.skipped != s.earlier {
+		return s.ifOther
+	}
+	return nil
+}
+
+// streamPlainly sends rows until one cannot be rendered so.
+func (r *Reading) streamPlainly(ctx context.Context, table StateTable, how rendering, out *sender) error {
 	// Closing rows would read them all, so an early end cancels instead.
 	ctx, cancel := context.WithCancel(ctx)
 	rows, _ := r.tx.Query(ctx, "SELECT "+how.selected(table)+" "+table.from(), table.args...)
 	defer rows.Close()
 	defer cancel()
-	writer, earlier, skipped := rowWriter{layout: how.layout}, sent, tally{}
+	writer := rowWriter{layout: how.layout}
 	for rows.Next() {
 		row, err := writer.stateRow(rows.RawValues())
 		if err != nil {
 			rows.Close() // to cancel would end the transaction
-			return sent, cmp.Or(rows.Err(), err)
+			return cmp.Or(rows.Err(), err)
 		}
-		if skipped.rows < earlier.rows {
-			if skipped.add(row.JSON); skipped.rows == earlier.rows && skipped != earlier {
-				return sent, errOtherOrder
-			}
-			continue
-		}
-		sent.add(row.JSON)
-		if err := emit(row); err != nil {
-			return sent, err
+		if err := out.take(row); err != nil {
+			return err
 		}
 	}
-	return sent, rows.Err()
+	return rows.Err()
 }
 
 var errOtherOrder = errors.New("its rows came in another order when it was read again")
@@ -148,9 +177,8 @@ func (w *rowWriter) stateRow(values [][]byte) (row StateRow, _ error) {
 	return row, nil
 }
 
-// salvageRest reads the table again, and emits the rows that were not sent. Those
-// that were come first again; no statement can promise that of a view, so it is verified.
-func (r *Reading) salvageRest(ctx context.Context, table StateTable, render attempts, sent tally, emit func(StateRow) error) error {
+// salvageRest reads the table again, in a way that no row can stop.
+func (r *Reading) salvageRest(ctx context.Context, table StateTable, render attempts, out *sender) error {
 	if err := undoFailure(ctx, r.tx); err != nil {
 		return err
 	}
@@ -162,33 +190,20 @@ func (r *Reading) salvageRest(ctx context.Context, table StateTable, render atte
 	if err != nil {
 		return err
 	}
-	var skipped tally
 	for {
 		rows, err := s.next(ctx)
 		if err != nil {
 			return err
 		}
+		if len(rows) == 0 {
+			return s.close(ctx)
+		}
 		for _, values := range rows {
-			row := stateRowOf(values[0], values[1], values[2])
-			if skipped.rows < sent.rows {
-				skipped.add(row.JSON)
-				continue
-			}
-			if skipped != sent {
-				return notRepeatable(table)
-			}
-			if err := emit(row); err != nil {
+			if err := out.take(stateRowOf(values[0], values[1], values[2])); err != nil {
 				return err
 			}
 		}
-		if len(rows) == 0 {
-			break
-		}
 	}
-	if skipped != sent {
-		return notRepeatable(table)
-	}
-	return s.close(ctx)
 }
 
 func stateRowOf(content, id, key salvaged) (row StateRow) {
