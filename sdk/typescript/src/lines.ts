@@ -46,7 +46,7 @@ export class LineParser {
       this.layout = end < 0 ? undefined : layoutOf(parse(encoder.encode(rest.slice(0, end))));
       rest = readAlike(this.layout, rest, lines);
     }
-    const others = rest === undefined ? [] : parseLines(encoder.encode(rest));
+    const others = rest === undefined ? [] : parseLines(lines.length > 0 ? encoder.encode(rest) : bytes);
     return others && lines.concat(others);
   }
 }
