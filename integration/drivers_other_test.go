@@ -14,11 +14,8 @@ import (
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
-// Where Debian's packages put them.
-const (
-	systemPython = "/usr/bin/python3"
-	jdbcJar      = "/usr/share/java/postgresql.jar"
-)
+// Where Debian's package puts it.
+const jdbcJar = "/usr/share/java/postgresql.jar"
 
 func TestOtherDrivers(t *testing.T) {
 	t.Parallel()
@@ -49,8 +46,8 @@ func requireLibrary(t *testing.T, interpreter, flag, statement string) {
 
 func startPython(script, modules string) func(*testing.T, *pgtest.DB, string) func() error {
 	return func(t *testing.T, db *pgtest.DB, proxyAddr string) func() error {
-		requireLibrary(t, systemPython, "-c", "import "+modules)
-		return startProgram(t, systemPython, "-B", scenarioFile(t, script), db.DSNAt(proxyAddr))
+		requireLibrary(t, rig.SystemPython, "-c", "import "+modules)
+		return startProgram(t, rig.SystemPython, "-B", scenarioFile(t, script), db.DSNAt(proxyAddr))
 	}
 }
 

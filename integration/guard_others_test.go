@@ -32,8 +32,8 @@ func TestGuardWithOtherDrivers(t *testing.T) {
 		}
 	}
 	t.Run("Python", func(t *testing.T) {
-		requireLibrary(t, systemPython, "-c", "import asyncpg, django, psycopg, psycopg2, sqlalchemy")
-		run(t, 14, systemPython, "-B", scenarioFile(t, "../pollers/with_python.py"), g.dsn+guardOption)
+		requireLibrary(t, rig.SystemPython, "-c", "import asyncpg, django, psycopg, psycopg2, sqlalchemy")
+		run(t, 14, rig.SystemPython, "-B", scenarioFile(t, "../pollers/with_python.py"), g.dsn+guardOption)
 	})
 	t.Run("ActiveRecord", func(t *testing.T) {
 		requireLibrary(t, "ruby", "-e", "require 'pg'; require 'active_record'")

@@ -279,9 +279,7 @@ func TestSetupAndRemovalWhileServing(t *testing.T) {
 	at1.expectReload(api.ReasonPruned)
 	s.insert(1)
 	f.expect("5")
-	if result := rig.Run(t, "setup", "--remove", "--upstream", s.db.DSN(), "--feed", "events"); result.Status != 0 {
-		t.Fatal(result.Stderr)
-	}
+	rig.Administer(t, s.db.DSN(), "setup", "--remove", "--feed", "events")
 	pgtest.Exec(t, s.proxied("writer"), `INSERT INTO events DEFAULT VALUES`)
 	f.expect("6")
 	if strings.Contains(s.Log(), "state=unavailable") {

@@ -11,7 +11,7 @@ import (
 	"github.com/gapless-feed/gapless/internal/testkit/rig"
 )
 
-// The README's example runs as it is written, but for the addresses. The tests in docs follow the guides.
+// The README's example runs as it is written, but for the addresses. The tests in the folder manual follow the guides.
 func TestTheFirstScreenOfTheREADME(t *testing.T) {
 	t.Parallel()
 	readme, err := os.ReadFile("../README.md")

@@ -64,9 +64,7 @@ func withAndWithoutSetup(t *testing.T, test func(t *testing.T, prepare func(*sit
 
 func (s *site) setup() *site {
 	s.t.Helper()
-	if result := rig.Run(s.t, "setup", "--upstream", s.db.DSN(), "--feed", "events"); result.Status != 0 {
-		s.t.Fatalf("gapless setup: %s", result.Stderr)
-	}
+	rig.Administer(s.t, s.db.DSN(), "setup", "--feed", "events")
 	return s
 }
 

@@ -28,11 +28,8 @@ func TestPython(t *testing.T) {
 
 	db := pgtest.Database(t)
 	db.Exec(t, string(schema))
-	for _, args := range [][]string{{"track", "users", "seats", "documents", "--scope", "tenant_id"}, {"setup", "--feed", "events"}} {
-		if result := rig.Run(t, append(args, "--upstream", db.DSN())...); result.Status != 0 {
-			t.Fatalf("gapless %q: %s", args, result.Stderr)
-		}
-	}
+	rig.Administer(t, db.DSN(), "track", "users", "seats", "documents", "--scope", "tenant_id")
+	rig.Administer(t, db.DSN(), "setup", "--feed", "events")
 	sidecar := rig.Serve(t, "--upstream", db.DSN(), "--config", filepath.Join(tests, "gapless.yaml"))
 	certificate := pgtest.NewCertificate(t)
 	secure := rig.Serve(t, "--upstream", db.DSN(), "--listen", "off", "--feed", "gapless.changes", "--token", "sesame",
@@ -56,9 +53,7 @@ func TestPythonExample(t *testing.T) {
 	t.Parallel()
 	python, db := sdks.Require(t, sdks.Python), pgtest.Database(t)
 	db.Exec(t, "CREATE TABLE stock (item text PRIMARY KEY, total bigint NOT NULL); INSERT INTO stock VALUES ('tea', 9007199254740993)")
-	if result := rig.Run(t, "track", "stock", "--upstream", db.DSN()); result.Status != 0 {
-		t.Fatal(result.Stderr)
-	}
+	rig.Administer(t, db.DSN(), "track", "stock")
 	sidecar := rig.Serve(t, "--upstream", db.DSN(), "--feed", "gapless.changes", "--token", "sesame", "--lease", "2s")
 	link := rig.NewLink(t, sidecar.HTTPAddr)
 	script, err := filepath.Abs("../examples/python/server.py")

@@ -34,11 +34,8 @@ func serveForTypeScript(t *testing.T) (*pgtest.DB, *rig.Sidecar) {
 	t.Helper()
 	db := pgtest.Database(t)
 	db.Exec(t, typeScriptSchema)
-	for _, args := range [][]string{{"track", "users", "oddities", "empty", "stock", "--scope", "tenant_id"}, {"setup", "--feed", "events"}} {
-		if result := rig.Run(t, append(args, "--upstream", db.DSN())...); result.Status != 0 {
-			t.Fatalf("gapless %q: %s", args, result.Stderr)
-		}
-	}
+	rig.Administer(t, db.DSN(), "track", "users", "oddities", "empty", "stock", "--scope", "tenant_id")
+	rig.Administer(t, db.DSN(), "setup", "--feed", "events")
 	config := filepath.Join(t.TempDir(), "gapless.yaml")
 	pgtest.Must(t, os.WriteFile(config, []byte("feeds: [gapless.changes, {table: events, snapshot: [events]}]"), 0o600))
 	return db, rig.Serve(t, "--upstream", db.DSN(), "--config", config, "--token", typeScriptToken,

@@ -47,9 +47,7 @@ type shop struct {
 
 func track(t *testing.T, db *pgtest.DB, args ...string) {
 	t.Helper()
-	if result := rig.Run(t, append([]string{"track", "--upstream", db.DSN()}, args...)...); result.Status != 0 {
-		t.Fatal(result.Stderr)
-	}
+	rig.Administer(t, db.DSN(), append([]string{"track"}, args...)...)
 }
 
 // newShop ends the schema with more.

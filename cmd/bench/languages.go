@@ -30,11 +30,8 @@ func inDriver(client sdks.Client, job func(*sdks.Driver) (sample, error)) (sampl
 		return nil, err
 	}
 	defer driver.Kill()
-	if err = driver.Send(conformance.Request{Do: conformance.Changes}); err == nil {
-		_, err = driver.Receive()
-	}
 	var s sample
-	if err == nil {
+	if _, err = driver.Ask(conformance.Request{Do: conformance.Changes}); err == nil {
 		s, err = job(driver)
 	}
 	if err != nil {
@@ -164,11 +161,9 @@ func (l *lab) timeWaits(ctx context.Context, driver *sdks.Driver, via *relay) (s
 	}
 	defer writer.Close(ctx)
 	s, err := l.warmLightLoad(ctx, func(ctx context.Context) (time.Duration, error) {
-		var sent time.Time
 		name := l.unique("user ")
-		err := pgx.BeginFunc(ctx, writer, func(tx pgx.Tx) error {
+		sent, err := commitAfter(ctx, writer, func(tx pgx.Tx) error {
 			_, err := tx.Exec(ctx, `UPDATE users SET name = $1 WHERE id = 1`, name)
-			sent = time.Now()
 			return err
 		})
 		if err != nil {

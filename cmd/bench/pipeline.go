@@ -113,12 +113,18 @@ func (p *pipeline) settle(ctx context.Context) (at time.Time, table idset.Set, e
 
 // commit writes one event, and returns when its COMMIT was sent.
 func (p *pipeline) commit(ctx context.Context) (id int64, sent time.Time, err error) {
-	err = pgx.BeginFunc(ctx, p.writer, func(tx pgx.Tx) error {
-		err := tx.QueryRow(ctx, insertEvent).Scan(&id)
+	sent, err = commitAfter(ctx, p.writer, func(tx pgx.Tx) error { return tx.QueryRow(ctx, insertEvent).Scan(&id) })
+	return id, sent, err
+}
+
+// commitAfter runs write in a transaction, and returns when its COMMIT was sent.
+func commitAfter(ctx context.Context, conn *pgx.Conn, write func(pgx.Tx) error) (sent time.Time, err error) {
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		err := write(tx)
 		sent = time.Now()
 		return err
 	})
-	return id, sent, err
+	return sent, err
 }
 
 // deliver writes one event, and times it from COMMIT sent to the subscriber.

@@ -93,11 +93,9 @@ func redisWaitLatency(ctx context.Context, l *lab) ([]row, error) {
 }
 
 func commitAndRead(ctx context.Context, writer *pgx.Conn, cache redisClient, waits bool) (time.Duration, error) {
-	var sent time.Time
 	name := fmt.Sprint("at ", time.Now().UnixNano())
-	err := pgx.BeginFunc(ctx, writer, func(tx pgx.Tx) error {
+	sent, err := commitAfter(ctx, writer, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `INSERT INTO users VALUES (1, 1, $1, 0, now()) ON CONFLICT (id) DO UPDATE SET name = $1`, name)
-		sent = time.Now()
 		return err
 	})
 	took := time.Since(sent)

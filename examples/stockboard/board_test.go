@@ -48,9 +48,7 @@ func TestEveryBoardEqualsTheDatabaseDespitePruningAndOutages(t *testing.T) {
 			t.Parallel()
 			db := stockedDatabase(t)
 			if rules.setup {
-				if r := rig.Run(t, "setup", "--config", absolute(t, "gapless.yaml"), "--upstream", db.DSN()); r.Status != 0 {
-					t.Fatal(r.Stderr)
-				}
+				rig.Administer(t, db.DSN(), "setup", "--config", absolute(t, "gapless.yaml"))
 			}
 			m := &market{shop: newShop(t, db), t: t, rules: rules}
 			m.trade()

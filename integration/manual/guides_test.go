@@ -94,7 +94,7 @@ func environment(t *testing.T, guide string, server *pgtest.Server, ports *strin
 	for _, program := range []string{"psql", "createdb", "dropdb"} {
 		pgtest.Must(t, os.Symlink(server.Program(program), filepath.Join(bin, program)))
 	}
-	for _, program := range []string{"curl", "redis-server", "redis-cli", "nats-server", "npm", "tsc", "/usr/bin/python3"} {
+	for _, program := range []string{"curl", "redis-server", "redis-cli", "nats-server", "npm", "tsc", rig.SystemPython} {
 		if name := filepath.Base(program); strings.Contains(guide, "\n"+name+" ") {
 			pgtest.Must(t, os.Symlink(rig.Require(t, program), filepath.Join(bin, name)))
 		}

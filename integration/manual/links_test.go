@@ -62,7 +62,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 		}
 	}
 	for _, file := range files {
-		if strings.HasPrefix(file, "docs/") && path.Ext(file) != ".go" && !linked[file] {
+		if strings.HasPrefix(file, "docs/") && !linked[file] {
 			t.Errorf("no page links to %s", file)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
+	"github.com/gapless-feed/gapless/internal/testkit/rig"
 	suite "github.com/gapless-feed/gapless/sdk/conformance"
 )
 
@@ -69,7 +70,7 @@ func TestReload(t *testing.T) {
 		s.exec(`ALTER TABLE users DISABLE TRIGGER USER;
 			DELETE FROM users WHERE id = 2; INSERT INTO users VALUES (3, 1, 'cat', 5);
 			ALTER TABLE users ENABLE TRIGGER USER`)
-		s.gapless("track", "users", "teams")
+		rig.Administer(t, s.db.DSN(), "track", "users", "teams")
 		snapshot.awaitReached()
 		mirror.expectFailure(read, suite.Stale)
 

@@ -40,15 +40,8 @@ func newStage(t *testing.T, command []string) *stage {
 	s := &stage{t: t, db: pgtest.Database(t), command: command}
 	s.conn = s.db.Connect(t)
 	s.exec(schema)
-	s.gapless("track", "users", "teams", "--scope", "tenant_id")
+	rig.Administer(t, s.db.DSN(), "track", "users", "teams", "--scope", "tenant_id")
 	return s
-}
-
-func (s *stage) gapless(args ...string) {
-	s.t.Helper()
-	if result := rig.Run(s.t, append(args, "--upstream", s.db.DSN())...); result.Status != 0 {
-		s.t.Fatalf("gapless %q: %s", args, result.Stderr)
-	}
 }
 
 // serve has a short lease, since scenarios wait for it to run out, and never gives up on a wait.
@@ -144,8 +137,7 @@ func (s *stage) open(request suite.Request) player {
 // try returns the answer, even one that reports a failure.
 func (p player) try(request suite.Request) suite.Answer {
 	p.t.Helper()
-	pgtest.Must(p.t, p.Send(request))
-	answer, err := p.Receive()
+	answer, err := p.Ask(request)
 	pgtest.Must(p.t, err)
 	return answer
 }

@@ -27,6 +27,9 @@ type Command struct {
 	Dir string
 }
 
+// SystemPython is the interpreter that sees Debian's packages.
+const SystemPython = "/usr/bin/python3"
+
 // Find returns the path of a program, which may also be where Debian or go install puts it.
 func Find(program string) (string, error) {
 	for _, dir := range []string{"", "/usr/sbin", filepath.Join(build.Default.GOPATH, "bin")} {

@@ -69,6 +69,14 @@ func Run(tb testing.TB, args ...string) Result {
 	return RunCommand(tb, Command{Args: args})
 }
 
+// Administer runs a command such as track or setup on a database, and fails the test unless it exits with 0.
+func Administer(tb testing.TB, dsn string, args ...string) {
+	tb.Helper()
+	if result := Run(tb, append(args, "--upstream", dsn)...); result.Status != 0 {
+		tb.Fatalf("gapless %q: %s", args, result.Stderr)
+	}
+}
+
 // RunCommand is Run for any program or environment.
 func RunCommand(tb testing.TB, c Command) Result {
 	tb.Helper()

@@ -116,12 +116,17 @@ func (d *Driver) Receive() (answer conformance.Answer, err error) {
 	return answer, nil
 }
 
-// Do sends a request and reads its answer. An answer that reports a failure is an error too.
-func (d *Driver) Do(request conformance.Request) (conformance.Answer, error) {
+// Ask sends a request and receives its answer.
+func (d *Driver) Ask(request conformance.Request) (conformance.Answer, error) {
 	if err := d.Send(request); err != nil {
 		return conformance.Answer{}, err
 	}
-	answer, err := d.Receive()
+	return d.Receive()
+}
+
+// Do is Ask, but an answer that reports a failure is an error too.
+func (d *Driver) Do(request conformance.Request) (conformance.Answer, error) {
+	answer, err := d.Ask(request)
 	if err == nil && answer.Error != "" {
 		err = fmt.Errorf("%s failed as %q: %s", request.Do, answer.Error, answer.Message)
 	}

@@ -15,9 +15,6 @@ import (
 	"github.com/gapless-feed/gapless/internal/testkit/scratch"
 )
 
-// SystemPython is the interpreter that sees Debian's packages.
-const SystemPython = "/usr/bin/python3"
-
 // ErrMissing says that this machine lacks something that a build needs.
 var ErrMissing = errors.New("a build tool")
 
@@ -26,19 +23,19 @@ var workspace = sync.OnceValues(func() (*scratch.Dir, error) { return scratch.Ne
 
 // Python returns the interpreter of a virtual environment that has the package's wheel installed.
 var Python = sync.OnceValues(func() (string, error) {
-	if _, err := run("", SystemPython, "-c", "import build, httpx, setuptools, venv, wheel, pip"); err != nil {
+	if _, err := run("", rig.SystemPython, "-c", "import build, httpx, setuptools, venv, wheel, pip"); err != nil {
 		return "", fmt.Errorf("%w (python3-build, python3-httpx, python3-pip, python3-setuptools or python3-wheel)", ErrMissing)
 	}
 	source, home, err := copyOut("python")
 	if err != nil {
 		return "", err
 	}
-	wheel, err := pack(source, "dist/*.whl", SystemPython, "-m", "build", "--no-isolation")
+	wheel, err := pack(source, "dist/*.whl", rig.SystemPython, "-m", "build", "--no-isolation")
 	if err != nil {
 		return "", err
 	}
 	python := filepath.Join(home, "bin", "python")
-	if _, err = run(home, SystemPython, "-m", "venv", "--system-site-packages", "--without-pip", "."); err == nil {
+	if _, err = run(home, rig.SystemPython, "-m", "venv", "--system-site-packages", "--without-pip", "."); err == nil {
 		_, err = run(home, python, "-m", "pip", "install", "--no-index", "--disable-pip-version-check", wheel)
 	}
 	return python, errors.Join(err, os.RemoveAll(source))

@@ -51,8 +51,7 @@ class _Mirror(Client, Generic[_Result]):
                 whenever its lease has run out. With no name, it goes on
                 serving through an outage.
             tables: Named as they were given to `gapless track`. The default
-                is every tracked table, and then a name that is misspelled
-                or not tracked reads as an empty table.
+                is every tracked table.
             scopes: Limits it to the rows of these values of the scope column,
                 and to tables that have no such column.
             indexes: What `View.find` can look up.
