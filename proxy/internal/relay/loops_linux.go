@@ -2,7 +2,6 @@ package relay
 
 import (
 	"net"
-	"runtime"
 	"sync"
 	"syscall"
 
@@ -40,11 +39,11 @@ func (ls *Loops) Start(link Link) Relay {
 	return l.adopt(newEnd(client, clientTunnel), newEnd(server, serverTunnel), link)
 }
 
-// pick returns the loops in turn. Half of the processors, rounded down, are left to the feeds.
+// pick returns the loops in turn.
 func (ls *Loops) pick() *loop {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if !ls.closed && len(ls.loops) < (runtime.GOMAXPROCS(0)+1)/2 {
+	if !ls.closed && len(ls.loops) < loopShare() {
 		if l, err := startLoop(); err == nil {
 			ls.loops = append(ls.loops, l)
 		}

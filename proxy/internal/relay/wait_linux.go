@@ -4,6 +4,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -20,6 +21,13 @@ const (
 // preemptible says that the runtime interrupts a goroutine that runs long, with a signal.
 var preemptible = !strings.Contains(os.Getenv("GODEBUG"), "asyncpreemptoff")
 
+// pinnedLoops counts those of every proxy in the process. Each keeps its processor while it
+// waits, so with one on every processor, all other goroutines would wait for that signal.
+var pinnedLoops atomic.Int32
+
+// loopShare is how many processors loops may use. Half, rounded down, are left to other work.
+func loopShare() int { return (runtime.GOMAXPROCS(0) + 1) / 2 }
+
 // waiter waits for an epoll set.
 //
 // When a goroutine blocks in a system call, the Go runtime takes its processor
@@ -33,8 +41,8 @@ type waiter struct {
 	busy   bool
 	// pinned keeps a busy loop on one thread, which the kernel has placed well.
 	pinned bool
-	// shared: there is another processor for the other goroutines.
-	shared           bool
+	// pinLimit is how many loops may be pinned; 0 if there is only one processor.
+	pinLimit         int32
 	checked, yielded time.Time
 }
 
@@ -50,24 +58,27 @@ func (w *waiter) yield() {
 	}
 }
 
-func (w *waiter) pin(pinned bool) {
-	switch {
-	case pinned && !w.pinned:
-		runtime.LockOSThread()
-	case !pinned && w.pinned:
+// pin pins the loop if that is wanted and the limit allows it, and otherwise unpins it.
+func (w *waiter) pin(wanted bool) {
+	switch count := pinnedLoops.Load(); {
+	case w.pinned && (!wanted || count > w.pinLimit):
+		pinnedLoops.Add(-1)
 		runtime.UnlockOSThread()
+		w.pinned = false
+	case !w.pinned && wanted && count < w.pinLimit && pinnedLoops.CompareAndSwap(count, count+1):
+		runtime.LockOSThread()
+		w.pinned = true
 	}
-	w.pinned = pinned
 }
 
 // wait returns events that are valid until the next call; none if interrupted.
 func (w *waiter) wait() []unix.EpollEvent {
 	began := time.Since(w.checked)
 	if began > time.Second { // GOMAXPROCS follows the container's limit
-		w.shared, w.checked, began = runtime.GOMAXPROCS(0) > 1, time.Now(), 0
+		w.pinLimit, w.checked, began = int32(min(loopShare(), runtime.GOMAXPROCS(0)-1)), time.Now(), 0
 	}
 	var n int
-	if w.pin(w.busy && w.shared && preemptible); w.pinned {
+	if w.pin(w.busy && preemptible); w.pinned {
 		count, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.epoll),
 			uintptr(unsafe.Pointer(&w.events[0])), uintptr(len(w.events)), noTimeout, 0, 0)
 		if errno == 0 {
