@@ -5,6 +5,7 @@ import (
 	"io"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
 	"github.com/gapless-feed/gapless/proxy"
@@ -23,6 +24,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 			for raw := []byte{0}; raw[0] != 'Z'; reply = append(reply, raw...) {
 				raw = w.next()
 			}
+			pgtest.Must(b, w.conn.SetDeadline(time.Time{}))
 			b.ReportAllocs()
 			for b.Loop() {
 				_, _ = w.conn.Write(request)

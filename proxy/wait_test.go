@@ -138,7 +138,6 @@ func TestTheReplyIsHeld(t *testing.T) {
 		if _, err := w.in.Peek(1); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Fatalf("a reply came during the wait: %v", err)
 		}
-		pgtest.Must(t, w.conn.SetReadDeadline(time.Now().Add(rig.Patience)))
 
 		results <- nil
 		w.expect("C(COMMIT) Z(I)")

@@ -69,9 +69,14 @@ func dialOn(tb testing.TB, network, addr string) *wire {
 	conn, err := net.Dial(network, addr)
 	pgtest.Must(tb, err)
 	tb.Cleanup(func() { _ = conn.Close() })
-	pgtest.Must(tb, conn.SetDeadline(time.Now().Add(rig.Patience)))
-	return &wire{tb: tb, conn: conn, in: bufio.NewReader(conn)}
+	w := &wire{tb: tb, conn: conn, in: bufio.NewReader(conn)}
+	w.renewPatience()
+	return w
 }
+
+// renewPatience bounds each wait, and not the whole test, which a busy machine stretches.
+// Only a closed connection refuses, and the next read or write reports that.
+func (w *wire) renewPatience() { _ = w.conn.SetDeadline(time.Now().Add(rig.Patience)) }
 
 // secure begins TLS.
 func (w *wire) secure(config *tls.Config) {
@@ -142,6 +147,7 @@ func (w *wire) send(messages ...message) {
 
 func (w *wire) write(data []byte) {
 	w.tb.Helper()
+	w.renewPatience()
 	_, err := w.conn.Write(data)
 	pgtest.Must(w.tb, err)
 }
@@ -149,6 +155,7 @@ func (w *wire) write(data []byte) {
 // next returns a whole message, or nil at the end of the stream.
 func (w *wire) next() []byte {
 	w.tb.Helper()
+	w.renewPatience()
 	header, err := w.in.Peek(pgwire.HeaderSize)
 	if timeout, ok := err.(net.Error); ok && timeout.Timeout() { //nolint:errorlint // Peek does not wrap
 		w.tb.Fatal("no reply came")
