@@ -297,23 +297,3 @@ func TestNoReloadWithoutDoubt(t *testing.T) {
 		ordered.expect("20-21")
 	})
 }
-
-// The DELETE cannot see 4, which commits while it runs, and before the subscription begins.
-func TestRowThatCommitsDuringAPruneIsNoEvidenceToANewSubscriber(t *testing.T) {
-	watchedOrNot(t, func(t *testing.T, between func(*site)) {
-		s := newSite(t, eventsTable).serve()
-		s.insert(3)
-		commit4, pruner := s.holder(), s.db.Connect(t)
-		s.insert(8)
-		s.look()
-		pgtest.Exec(t, pruner, `BEGIN; DELETE FROM events WHERE id <= 10`)
-		commit4("COMMIT")
-		f := s.follow(api.CursorOldest, "limit=4")
-		if batch := f.next(); batch.IDs.String() != "1-4" {
-			t.Fatalf("got %s", batch.IDs)
-		}
-		pgtest.Exec(t, pruner, `COMMIT`)
-		between(s)
-		f.expectOrReload("5-12")
-	})
-}

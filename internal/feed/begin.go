@@ -15,16 +15,15 @@ func (t *Tail) fromOldest(ctx context.Context, r Reading, req *Request) (Batch, 
 	if err != nil {
 		return Batch{}, err
 	}
-	c.Marks, c.Behind, c.EarlyBelow = cursor.Marks{}, true, t.earlyAtStart()
+	c.Marks, c.Behind, c.EarlyBelow = cursor.Marks{}, true, t.Table.Sequence.Min
 	due := t.due(c, req.Order)
 	page, err := r.Events(ctx, t.horizon.within(c, due), req.scanLimit())
 	if err != nil {
 		return Batch{}, err
 	}
 	batch := t.answer(req, c, due, page)
-	// An open id that is still ahead of the cursor will come like any early row.
-	if ahead := t.Open.Intersect(idset.Above(batch.Cursor.High)); !ahead.Empty() && batch.Cursor.Behind {
-		batch.Cursor.EarlyBelow = min(batch.Cursor.EarlyBelow, ahead.Min())
+	if batch.Cursor.Behind {
+		batch.Cursor = t.withSeenRowsEarly(batch.Cursor)
 	}
 	return batch, t.refuseOversized(batch.Cursor)
 }

@@ -53,13 +53,17 @@ func (t *Tail) earlyBelow(c cursor.Cursor) int64 {
 	return c.EarlyBelow
 }
 
-// earlyAtStart returns the EarlyBelow of a subscription that begins at the oldest row. A prune
-// may be under way, and passes over every row that has committed since it began. So of the rows
-// that the run has seen arrive, only a milestone can show that one is early. Those of
-// its first read are taken to be, or no subscription could pass a gap in them.
-func (t *Tail) earlyAtStart() int64 {
-	if len(t.milestones) == 0 {
-		return t.High + 1
+// withSeenRowsEarly raises the EarlyBelow of a cursor that has lost nothing so far. Only
+// a later prune can take what it needs, and that one sees the rows behind the prunerFence.
+func (t *Tail) withSeenRowsEarly(c cursor.Cursor) cursor.Cursor {
+	below := t.pruners.seenBelow
+	if t.recordsAll() {
+		below = t.High + 1
 	}
-	return t.milestones[0].earlyBelow
+	// An open id that is still ahead of the cursor will come like any early row.
+	if ahead := t.Open.Intersect(idset.Above(c.High)); !ahead.Empty() {
+		below = min(below, ahead.Min())
+	}
+	c.EarlyBelow = max(c.EarlyBelow, below)
+	return c
 }

@@ -85,6 +85,9 @@ func (t *Tail) FromTable(ctx context.Context, r Reading, req *Request) (Batch, e
 	if err != nil {
 		return Batch{}, err
 	}
+	if c.Behind && t.Complete && !t.noneEarly {
+		c = t.withSeenRowsEarly(c)
+	}
 	batch := t.answer(req, c, due, f.page)
 	return batch, t.refuseOversized(batch.Cursor)
 }

@@ -44,7 +44,7 @@ func (h *holeyTable) read(m *Machine, now time.Time) *Tail {
 		case *ReadTop:
 			step.Done(Top{State: state, Row: cursor.Mark{ID: h.top, Hash: 1}}, now)
 		case *ListLocks:
-			step.Done([]tracker.Holder{{Name: "3/7", PID: 11, XID: 100, Activity: tracker.Idle}}, now)
+			step.Done([]tracker.Holder{{Name: "3/7", PID: 11, XID: 100, Activity: tracker.Idle}}, nil, now)
 		case *Scan:
 			step.Done(h.present(step.IDs, step.Limit))
 		case *Recheck:

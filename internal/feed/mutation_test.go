@@ -18,12 +18,16 @@ var lostEvent = regexp.MustCompile(`seed \d+: (subscriber \d (passed|lacks) id|s
 
 // Few seeds find these mistakes, so the search starts near one that did. If a change to the
 // simulation deals the seeds anew, it only takes longer.
-var searchFrom = map[string]string{"a keeper with no xid is not watched": "5870"}
+var searchFrom = map[string]string{"a keeper with no xid is not watched": "5260"}
 
 // Each case compiles the core without one guard, so the product needs no switch for it.
 func TestSimulationCatchesAMissingGuard(t *testing.T) {
 	for name, c := range map[string]struct{ file, guard, without string }{
 		"a late row passes for an older one":       {"verdict.go", "!c.Behind || f.lowestHeld.Min() < c.EarlyBelow", "true"},
+		"a prune may pass over the lowest row":     {"verdict.go", " && t.prunesShow(f.Snapshot)", ""},
+		"a writer ends with no sign":               {"pruners.go", "t.unchangedSince = t.ended", ""},
+		"a writer ends after the latest list":      {"pruners.go", " && !slices.ContainsFunc(p.writers, mayHaveEnded)", " && mayHaveEnded != nil"},
+		"a row that is found late counts as seen":  {"pruners.go", "if !found.Empty() {", "if false {"},
 		"a sign of deletion raises no doubt":       {"deletions.go", "doubts = doubts.Union(unsupported)\n", "\n"},
 		"a breach is forgotten":                    {"breach.go", "if !stored {", "if false {"},
 		"a restarted sequence goes unseen":         {"verdict.go", "case !t.knowsSequence(c):", "case false:"},

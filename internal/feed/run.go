@@ -30,6 +30,8 @@ type run struct {
 	schedule  schedule
 	recheck   recheck
 	holes     holes
+	// pruners is as of the latest list. The tail has it as of its read.
+	pruners prunerFence
 
 	// starting is nil once the ids below the first top row are settled or known to be missing.
 	starting *starting
@@ -50,6 +52,8 @@ type starting struct {
 	// scanDue says that a scan is next. Otherwise the locks are listed at listAt.
 	scanDue bool
 	listAt  time.Time
+	// known says that the work is done, and only the table's writers are awaited.
+	known bool
 }
 
 func (m *Machine) beginReadTop() Step {
@@ -90,7 +94,7 @@ func (m *Machine) newRun(top Top, now time.Time) *run {
 	generation := table.generation(top.Counter)
 	r := &run{
 		m: m, tracker: tracker.New(table.Sequence.Min, last, issued, now), deletions: newDeletions(top),
-		searchFrom: idset.MinID, holes: noHoles,
+		searchFrom: idset.MinID, holes: noHoles, pruners: noRowsSeen,
 		tail: Tail{
 			Issuer: cursor.NewIssuer(top.Life, m.opts.Random()), Table: table, Counter: top.Counter, generation: generation,
 			history: cursor.History{
@@ -98,6 +102,7 @@ func (m *Machine) newRun(top Top, now time.Time) *run {
 			},
 			Position: cursor.Position{High: idset.MinID}, limits: usualLimits, oldThrough: last,
 			marks: cursor.Marks{Top: top.Row}, snapshot: top.Snapshot, prunedThrough: idset.MinID, unsupportedThrough: idset.MinID, knownFrom: last + 1,
+			pruners: noRowsSeen,
 		},
 	}
 	// The top row has committed even if it is pruned before the next read.
@@ -118,22 +123,26 @@ func (r *run) nextToStart(now time.Time) (Step, time.Time) {
 	return r.beginListLocks(), now
 }
 
-func (r *run) fencedAtStart(ticket Ticket, now time.Time) {
-	switch s := r.starting; {
-	case r.tracker.SettleUnread():
-		r.starting = nil
+func (r *run) fencedAtStart(writers []tracker.Holder, ticket Ticket, now time.Time) {
+	s := r.starting
+	s.listAt = now.Add(min(max(now.Sub(s.began), time.Millisecond), fenceSoonest))
+	lingers, listedBefore := now.Sub(s.began) >= lingerTime, s.known
+	switch {
+	case s.known, r.tracker.SettleUnread():
 	case r.crowded():
 		r.m.publish(r.paused(), nil, ticket)
 		s.listAt = now.Add(fenceLatest)
-	case s.unscanned.Empty():
+		return
+	case !s.unscanned.Empty():
+		s.scanDue = lingers
+		return
+	case slices.ContainsFunc(r.tracker.Transactions(), func(txn tracker.Transaction) bool { return txn.PID == 0 }):
+		r.tail.preparedAtStart = r.tracker.Open()
+	}
+	// Any writer may be a prune, so its end would reload a subscriber who began beside it.
+	s.known, r.pruners = true, r.pruners.listed(writers, r.tracker.Last(), idset.MinID)
+	if r.pruners.seenBelow > r.tracker.Last() || lingers && listedBefore {
 		r.starting = nil
-		if slices.ContainsFunc(r.tracker.Transactions(), func(txn tracker.Transaction) bool { return txn.PID == 0 }) {
-			r.tail.preparedAtStart = r.tracker.Open()
-		}
-	case now.Sub(s.began) < lingerTime:
-		s.listAt = now.Add(min(max(now.Sub(s.began), time.Millisecond), fenceSoonest))
-	default:
-		s.scanDue = true
 	}
 }
 

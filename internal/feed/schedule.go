@@ -1,6 +1,10 @@
 package feed
 
-import "time"
+import (
+	"time"
+
+	"github.com/gapless-feed/gapless/tracker"
+)
 
 const (
 	// Most gaps close by themselves at once, so the locks are listed only for a gap
@@ -81,7 +85,7 @@ func (r *run) nextRead() time.Time {
 	case !s.withholdUntil.IsZero() && r.tail.Complete:
 		return s.readAt.Add(fenceSoonest)
 	case in.ticket() > r.m.view.Ticket && !r.awaitsGlance(),
-		r.tracker.ReadWouldSettle() && (!r.crowded() || !r.tracker.Decidable().Empty()),
+		r.tracker.ReadWouldSettle() && (!r.crowded() || !r.tracker.Decidable().Empty()), r.listingAwaitsRead(),
 		// Until then, each id that is handed out is one more that an idle holder keeps open.
 		r.tracker.AwaitsPosition() && !r.settled() && r.tail.Table.Sequence.Grant == "":
 		return time.Time{}
@@ -123,6 +127,8 @@ func (r *run) nextFence() (time.Time, bool) {
 		return since.Add(fenceSoonest), true
 	case open:
 		return fenced.Add(min(max(fenced.Sub(since)/4, fenceSoonest), fenceLatest)), true
+	case r.tail.FloorAwaitsWriters():
+		return fenced.Add(fenceLatest), true
 	case r.tracker.Issued() > listedIssued: // a holder is best seen to idle before more ids go
 		return fenced.Add(fenceLatest), !r.settled()
 	default: // ids above the top row were handed out, and may be held
@@ -135,11 +141,13 @@ func (r *run) beginListLocks() *ListLocks {
 	return &ListLocks{step: r.m.begin(), fence: r.tracker.BeginFence()}
 }
 
-func (r *run) fenced(ticket Ticket, now time.Time) {
-	r.schedule.fencedAt = now
+func (r *run) fenced(writers []tracker.Holder, ticket Ticket, now time.Time) {
+	if r.schedule.fencedAt = now; r.starting != nil {
+		r.fencedAtStart(writers, ticket, now)
+		return
+	}
+	r.pruners = r.pruners.listed(writers, r.tracker.Last(), r.tail.floor)
 	switch {
-	case r.starting != nil:
-		r.fencedAtStart(ticket, now)
 	case r.holes.unconfirmed != nil:
 		r.confirmByList(now)
 	case r.held == nil:

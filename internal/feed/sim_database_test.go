@@ -23,8 +23,7 @@ type modelEvent struct {
 	// Mark.Hash is unique, so it tells apart two events with one id.
 	cursor.Mark
 	committed moment
-	// doomed is when the statement that deletes it took its snapshot, and deleted when that committed.
-	doomed, deleted moment
+	deleted   moment
 	// blind says that it was deleted in the blind spot. It may be told late, but not never.
 	blind bool
 	// reused says that its id had been settled before it committed.
@@ -70,7 +69,7 @@ func (txn *modelTxn) holder() tracker.Holder {
 		holder.PID, holder.Spell = 0, tracker.Spell{}
 	case txn.hidden:
 		holder.Activity, holder.Spell = tracker.Hidden, tracker.Spell{}
-	case txn.working:
+	case txn.working, txn.deletes != nil && !txn.wrote: // a DELETE that has yet to reach its first row
 		holder.Activity = tracker.Working
 	}
 	return holder
@@ -126,10 +125,20 @@ func (db *database) holders() (holders []tracker.Holder) {
 	return holders
 }
 
+// writers hold the table's write lock.
+func (db *database) writers() (writers []tracker.Holder) {
+	for _, txn := range db.running {
+		if (txn.locked || txn.deletes != nil) && db.table.Unrecorded() != nil {
+			writers = append(writers, txn.holder())
+		}
+	}
+	return writers
+}
+
 // withStatesOfNow gives an earlier list of the locks the present states of its backends.
 // One whose transaction has ended idles in its next.
 func (db *database) withStatesOfNow(holders []tracker.Holder) []tracker.Holder {
-	now := db.holders()
+	now := append(db.holders(), db.writers()...)
 	for i := range holders {
 		switch h, j := &holders[i], slices.IndexFunc(now, func(h tracker.Holder) bool { return h.PID == holders[i].PID }); {
 		case h.PID == 0:

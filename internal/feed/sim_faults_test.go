@@ -20,7 +20,7 @@ func (w *world) prune() {
 			txn.deletes = append(txn.deletes, e.Hash)
 		}
 	}
-	txn.xid = db.takeXID()
+	txn.xid, txn.wrote = db.takeXID(), !w.oneIn(3)
 	w.log("transaction %d prunes through %d, any order %v, truncate %v", txn.xid, through, anyOrder, truncate)
 	if truncate || w.oneIn(2) {
 		w.deleteRows(txn, truncate)
@@ -51,7 +51,7 @@ func (w *world) deleteRows(txn *modelTxn, truncate bool) {
 	var ids idset.Builder
 	for i := range db.events {
 		if e := &db.events[i]; e.deleted == never && slices.Contains(txn.deletes, e.Hash) {
-			gone, e.doomed, e.deleted = append(gone, e), txn.began, w.moment
+			gone, e.deleted = append(gone, e), w.moment
 			ids.Add(e.ID)
 		}
 	}
@@ -217,7 +217,7 @@ func (w *world) replacePartition() {
 	table.Partitions, w.db.files = cursor.PartitionsOf(table.PartitionOIDs), w.db.files+1
 	for i := range w.db.events {
 		if e := &w.db.events[i]; e.deleted == never && w.oneIn(4) {
-			e.doomed, e.deleted = w.moment, w.moment
+			e.deleted = w.moment
 			w.log("%d leaves with its partition", e.ID)
 		}
 	}

@@ -164,18 +164,18 @@ func (s *modelSidecar) run(step Step) (finish func()) {
 			}
 		}
 	case *ListLocks:
-		holders := db.holders()
+		holders, writers := db.holders(), db.writers()
 		if w.locksAfterRows { // the list is of the step's end, and the next read's rows are older
 			s.listed = reading
-			return func() { step.Done(db.holders(), w.clock) }
+			return func() { step.Done(db.holders(), db.writers(), w.clock) }
 		}
 		restarts := w.restarts
 		return func() {
 			if w.restarts == restarts && w.oneIn(2) {
-				holders = db.withStatesOfNow(holders)
+				holders, writers = db.withStatesOfNow(holders), db.withStatesOfNow(writers)
 			}
-			w.log("%s lists %v", s.name, holders)
-			step.Done(holders, w.clock)
+			w.log("%s lists %v, and the writers %v", s.name, holders, writers)
+			step.Done(holders, writers, w.clock)
 		}
 	case *Scan:
 		return func() { step.Done(reading.present(step.IDs, step.Limit)) }

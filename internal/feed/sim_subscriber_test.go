@@ -230,7 +230,7 @@ func (s *modelSubscriber) lacks(e modelEvent) bool {
 	case s.start == AtNow:
 		return e.committed > s.loaded
 	case s.start == AtOldest:
-		return e.doomed > s.loaded
+		return e.deleted > s.loaded
 	}
 	return true
 }

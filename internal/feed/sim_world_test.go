@@ -313,7 +313,7 @@ func (w *world) end(txn *modelTxn, commit bool) {
 
 func (w *world) commitRow(id int64, xid uint64) {
 	mark := cursor.Mark{ID: id, Xmin: uint32(xid), Hash: uint64(w.fresh())}
-	w.db.commitRow(modelEvent{Mark: mark, committed: w.moment, doomed: never, deleted: never})
+	w.db.commitRow(modelEvent{Mark: mark, committed: w.moment, deleted: never})
 }
 
 func (w *world) insertAlone(id int64) {

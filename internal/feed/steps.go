@@ -74,17 +74,18 @@ type Top struct {
 // Done takes the answer.
 func (s *ReadTop) Done(top Top, now time.Time) { s.end().readTop(top, s.ticket, now) }
 
-// ListLocks lists the other transactions that hold the lock which nextval takes.
+// ListLocks lists the other transactions that hold the lock which nextval takes, and
+// those that hold a write lock on one of the table's Unrecorded relations.
 type ListLocks struct {
 	*step
 	fence *tracker.PendingFence
 }
 
 // Done takes the list.
-func (s *ListLocks) Done(holders []tracker.Holder, now time.Time) {
+func (s *ListLocks) Done(holders, writers []tracker.Holder, now time.Time) {
 	r := s.end().run
 	s.fence.Apply(holders, now)
-	r.fenced(s.ticket, now)
+	r.fenced(writers, s.ticket, now)
 }
 
 // Scan finds the lowest of IDs that have a row, up to Limit, from the index alone.
@@ -110,6 +111,7 @@ type ReadTail struct {
 	// emptyThrough is the highest old hole that the read can show to be empty.
 	emptyThrough int64
 	began        time.Time
+	pruners      prunerFence
 }
 
 // TailQuery says what a read of the tail is after.

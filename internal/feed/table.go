@@ -27,6 +27,14 @@ type Table struct {
 	Lineage uint64
 }
 
+// Unrecorded returns the relations from which a DELETE may leave no prune record.
+func (t Table) Unrecorded() []uint32 {
+	if t.PartitionOIDs == nil && t.SetupID == 0 {
+		return []uint32{t.TableOID}
+	}
+	return t.PartitionOIDs
+}
+
 // Sequence is where a table's ids come from.
 type Sequence struct {
 	OID uint32

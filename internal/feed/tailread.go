@@ -53,7 +53,7 @@ func (r *run) beginRead(now time.Time) Step {
 		return r.beginRecheck(step)
 	}
 
-	read := &ReadTail{step: step, read: r.tracker.BeginRead(), needs: r.tracker.Needs(), survey: survey, began: now}
+	read := &ReadTail{step: step, read: r.tracker.BeginRead(), needs: r.tracker.Needs(), survey: survey, began: now, pruners: r.pruners}
 	read.Query = TailQuery{Limit: tailLimit, Floor: r.searchFrom, Top: r.deletions.top, Since: r.tail.snapshot, Behind: behind}
 	r.aim(read)
 	if survey {
@@ -134,6 +134,7 @@ func (r *run) apply(step *ReadTail, result TailResult) {
 		missing: missing.Intersect(scanned).Through(result.handedOut()), final: died.Union(idset.Between(idset.MinID, t.clear)),
 	})
 	r.followFloor(result, found)
+	r.followPruners(step.pruners, found)
 	r.notePruned(result.Pruned)
 	r.bury(died)
 	t.recent.add(result.Events, found, step.began)

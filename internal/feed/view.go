@@ -108,6 +108,7 @@ type Tail struct {
 	// have committed since it was missed must not vouch for it on another sidecar either.
 	noneEarly  bool
 	milestones milestones
+	pruners    prunerFence
 	// outOfOrder is as in habits.
 	outOfOrder bool
 	// preparedAtStart is the ids that were open when the run began, if a prepared

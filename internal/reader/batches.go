@@ -42,6 +42,8 @@ func (f *Feed) Batch(ctx context.Context, req *feed.Request, fresh bool) (*Answe
 func (f *Feed) batch(ctx context.Context, req *feed.Request, fresh bool) (_ *Answer, err error) {
 	v := f.view.Load()
 	switch {
+	case req.Start == feed.AtOldest:
+		v, err = f.refreshForOldest(ctx)
 	case fresh || v.NeedsFreshRead(req):
 		v, err = f.refresh(ctx, req.Start == feed.AtNow)
 	case time.Since(v.Tail.ReadAt) >= RecentRead:

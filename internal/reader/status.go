@@ -13,7 +13,7 @@ import (
 // Status describes the feed, but for its subscribers.
 func (f *Feed) Status(ctx context.Context) api.FeedStatus {
 	status := api.FeedStatus{Name: f.Name(), Transactions: []api.TransactionStatus{}}
-	for _, txn := range f.transactions(ctx) {
+	for _, txn := range f.listLocks(ctx) {
 		status.Transactions = append(status.Transactions, api.TransactionStatus{
 			PID: txn.PID, Application: txn.Application, Proxied: txn.Proxied,
 			Rows: txn.Rows, IDs: txn.IDs, AgeMS: time.Since(txn.Since).Milliseconds(),
@@ -48,8 +48,8 @@ type listing struct {
 
 func newListing() *listing { return &listing{done: make(chan struct{})} }
 
-// transactions returns who holds ids now, or nothing if that cannot be told promptly.
-func (f *Feed) transactions(ctx context.Context) []tracker.Transaction {
+// listLocks has the locks listed, and returns who holds ids now, or nothing if that cannot be told promptly.
+func (f *Feed) listLocks(ctx context.Context) []tracker.Transaction {
 	if state := f.condition().State; state != api.StateLive && state != api.StatePaused {
 		return nil
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/internal/store"
-	"github.com/gapless-feed/gapless/tracker"
 )
 
 // query runs a step's query, on any goroutine. Unless there is an error, the driver
@@ -88,7 +87,7 @@ func (d *driver) listLocks(ctx context.Context, first *Feed, asked *feed.ListLoc
 	var (
 		members []member
 		tables  []*store.Table
-		holders map[uint32][]tracker.Holder
+		locks   store.Locks
 		now     = time.Now()
 	)
 	for _, f := range d.driven {
@@ -102,7 +101,7 @@ func (d *driver) listLocks(ctx context.Context, first *Feed, asked *feed.ListLoc
 		}
 	}
 	_, err := d.askForAll(ctx, readLocks, func(ctx context.Context) (err error) {
-		holders, err = store.AllHolders(ctx, d.conn, tables...)
+		locks, err = store.ListLocks(ctx, d.conn, tables...)
 		return err
 	})
 	now = time.Now()
@@ -112,7 +111,7 @@ func (d *driver) listLocks(ctx context.Context, first *Feed, asked *feed.ListLoc
 		case err != nil:
 			m.step.Fail(failureOf(err), now)
 		default:
-			if m.step.Done(holders[tables[i].Sequence.OID], now); m.listing.wanted.Load() {
+			if m.step.Done(locks.Holders(tables[i]), locks.Writers(tables[i]), now); m.listing.wanted.Load() {
 				m.listing.transactions = m.machine.Transactions()
 			}
 			m.noteBlockers()

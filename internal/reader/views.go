@@ -83,6 +83,17 @@ func (f *Feed) refresh(ctx context.Context, need extent) (*view, error) {
 	return f.await(ctx, f.inbox.RequestRead(), need)
 }
 
+// refreshForOldest is refresh for a new subscription, which may reload needlessly
+// if the table's writers were last listed before its lowest row came.
+func (f *Feed) refreshForOldest(ctx context.Context) (*view, error) {
+	v, err := f.refresh(ctx, anyRead)
+	if err != nil || !v.Tail.FloorAwaitsWriters() {
+		return v, err
+	}
+	f.listLocks(ctx)
+	return f.refresh(ctx, anyRead)
+}
+
 // reconfirm is refresh for those who ask of many feeds, most of them idle, and care only
 // for new rows. One glance answers for all that have none.
 func (f *Feed) reconfirm(ctx context.Context, need extent) (*view, error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/gapless-feed/gapless/tracker"
 )
 
-// listHolders reads pg_locks once, for the sequences' locks and their holders' transaction ids.
+// listHolders reads pg_locks once, for the relations' locks and their holders' transaction ids.
 //
 // A client's backend says "idle in transaction" only as it sends ReadyForQuery, and says
 // otherwise before it runs any Query, Parse, Bind, Execute or FunctionCall. A spell counts
@@ -35,36 +35,50 @@ var listHolders = fmt.Sprintf(`
 	FROM locks l LEFT JOIN xids USING (virtualtransaction) LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid
 	WHERE l.relation IS NOT NULL`, tracker.Idle, tracker.Untracked, tracker.Hidden, tracker.Working)
 
-// AllHolders lists, by their sequences' OIDs, the other transactions that may hold ids of
-// the tables: nextval keeps this lock on the sequence until its top-level transaction
-// ends. To make a fence, read a committed id before this call and the rows after it,
-// each in a transaction of its own, since the states are cached for one. The tables, at least one, are of one database.
-func AllHolders(ctx context.Context, conn *pgx.Conn, tables ...*Table) (map[uint32][]tracker.Holder, error) {
-	sequences := make([]uint32, len(tables))
-	for i, t := range tables {
-		sequences[i] = t.Sequence.OID
+// Locks has the other transactions that hold a write lock, by the relation's OID. nextval keeps
+// one on the sequence, and DELETE on the table, until its top-level transaction ends.
+type Locks map[uint32][]tracker.Holder
+
+// Holders returns those that may hold ids of the table.
+func (l Locks) Holders(t *Table) []tracker.Holder { return l[t.Sequence.OID] }
+
+// Writers returns those that may be deleting from the table with no prune record.
+func (l Locks) Writers(t *Table) (writers []tracker.Holder) {
+	for _, relation := range t.ForFeed().Unrecorded() {
+		writers = append(writers, l[relation]...)
 	}
-	rows, _ := conn.Query(ctx, listHolders, tables[0].Cluster.DatabaseOID, sequences)
+	return writers
+}
+
+// ListLocks reads the locks on tables of one database, at least one. To make a fence, read a
+// committed id before this call and the rows after it, each in a transaction of its own,
+// since the states are cached for one.
+func ListLocks(ctx context.Context, conn *pgx.Conn, tables ...*Table) (Locks, error) {
+	var relations []uint32
+	for _, t := range tables {
+		relations = append(append(relations, t.Sequence.OID), t.ForFeed().Unrecorded()...)
+	}
+	rows, _ := conn.Query(ctx, listHolders, tables[0].Cluster.DatabaseOID, relations)
 	var (
-		sequence uint32
+		relation uint32
 		h        tracker.Holder
-		holders  = map[uint32][]tracker.Holder{}
+		locks    = Locks{}
 	)
-	targets := []any{&sequence, &h.Name, &h.PID, &h.XID, &h.Application, &h.Activity, &h.Spell.QueryStart, &h.Spell.StateChange}
+	targets := []any{&relation, &h.Name, &h.PID, &h.XID, &h.Application, &h.Activity, &h.Spell.QueryStart, &h.Spell.StateChange}
 	_, err := pgx.ForEachRow(rows, targets, func() error {
-		holders[sequence] = append(holders[sequence], h)
+		locks[relation] = append(locks[relation], h)
 		return nil
 	})
 	if err != nil {
 		return nil, fmt.Errorf("list the holders of ids: %w", err)
 	}
-	return holders, nil
+	return locks, nil
 }
 
-// Holders is AllHolders for one table.
+// Holders lists the other transactions that may hold ids of a table.
 func Holders(ctx context.Context, conn *pgx.Conn, t *Table) ([]tracker.Holder, error) {
-	holders, err := AllHolders(ctx, conn, t)
-	return holders[t.Sequence.OID], err
+	locks, err := ListLocks(ctx, conn, t)
+	return locks.Holders(t), err
 }
 
 // IdleHolderWarning says why the sidecar could not tell that a writer is idle, and what

@@ -18,9 +18,8 @@ const takeID = `SELECT nextval('events_id_seq')`
 // holder returns the only holder.
 func (s source) holder() tracker.Holder {
 	s.t.Helper()
-	all, err := store.AllHolders(s.t.Context(), s.conn, s.table)
+	holders, err := store.Holders(s.t.Context(), s.conn, s.table)
 	pgtest.Must(s.t, err)
-	holders := all[s.table.Sequence.OID]
 	if len(holders) != 1 {
 		s.t.Fatalf("the holders are %+v", holders)
 	}
