@@ -80,11 +80,11 @@ func (r *run) next(now time.Time) (Step, time.Time) {
 func (r *run) nextRead() time.Time {
 	s, in := &r.schedule, r.m.opts.Inbox
 	switch {
-	case s.readAt.IsZero(), r.held != nil, r.recheck.due():
+	case s.readAt.IsZero(), r.recheck.due():
 		return time.Time{}
 	case !s.withholdUntil.IsZero() && r.tail.Complete:
 		return s.readAt.Add(fenceSoonest)
-	case in.ticket() > r.m.view.Ticket && !r.awaitsGlance(),
+	case r.held != nil, in.ticket() > r.m.view.Ticket && !r.awaitsGlance(),
 		r.tracker.ReadWouldSettle() && (!r.crowded() || !r.tracker.Decidable().Empty()), r.listingAwaitsRead(),
 		// Until then, each id that is handed out is one more that an idle holder keeps open.
 		r.tracker.AwaitsPosition() && !r.settled() && r.tail.Table.Sequence.Grant == "":

@@ -30,3 +30,15 @@ func TestReadsAreSharedByTheLoad(t *testing.T) {
 		}
 	}
 }
+
+func TestReadsThatAreWithheldAreSpacedOut(t *testing.T) {
+	t.Parallel()
+	now := time.Unix(1e9, 0)
+	r := &run{
+		m: NewMachine(Options{Inbox: &Inbox{}}), tail: Tail{Complete: true}, held: &heldRead{fenced: true},
+		schedule: schedule{readAt: now, withholdUntil: now.Add(lingerTime)},
+	}
+	if rest := r.nextRead().Sub(now); rest != fenceSoonest {
+		t.Errorf("the next read is due after %v, want %v", rest, fenceSoonest)
+	}
+}
