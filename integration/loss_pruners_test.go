@@ -76,6 +76,30 @@ func TestPruneThatHasYetToDeleteARowIsWatchedToo(t *testing.T) {
 	f.expectOrReload("6-12")
 }
 
+func TestPruneWhoseSnapshotIsOlderThanItsDeleteIsWatchedToo(t *testing.T) {
+	t.Parallel()
+	for _, late := range []int{1, 4} {
+		t.Run(fmt.Sprint("row ", late), func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, eventsTable).serve()
+			s.insert(late - 1)
+			commitLate, pruner := s.holder(), s.db.Connect(t)
+			s.insert(12 - late)
+			s.look()
+			pgtest.Exec(t, pruner, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
+			commitLate("COMMIT")
+			for range 2 { // a status lists the locks
+				s.look()
+				s.status()
+			}
+			pgtest.Exec(t, pruner, `DELETE FROM events WHERE id <= 10`)
+			f := s.beginsWith("1-5", 5)
+			pgtest.Exec(t, pruner, `COMMIT`)
+			f.expectOrReload("6-12")
+		})
+	}
+}
+
 // The sidecar starts beside each of these transactions, on a table whose gaps it has not seen arise.
 func TestOpenWriterDoesNotKeepASubscriberFromPassingOldGaps(t *testing.T) {
 	t.Parallel()
@@ -87,6 +111,8 @@ func TestOpenWriterDoesNotKeepASubscriberFromPassingOldGaps(t *testing.T) {
 		"an update":              {sql: `UPDATE events SET item = 'x' WHERE id = 3`, want: "3,5,7,9"},
 		"a DELETE of some rows":  {sql: `DELETE FROM events WHERE id <= 5`, want: "3,5,7,9"},
 		"a DELETE of no row":     {sql: `DELETE FROM events WHERE id < 0`, endsSoon: true, want: "3,5,7,9"},
+		"a long query that ends": {sql: `SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1`, endsSoon: true, want: "3,5,7,9"},
+		"a writer with no xid":   {sql: `SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; DELETE FROM events WHERE id < 0`, want: "3,5,7,9"},
 		"an insert":              {sql: `INSERT INTO events DEFAULT VALUES`, want: "3,5,7,9"},
 		"an insert that commits": {sql: `INSERT INTO events DEFAULT VALUES`, endsSoon: true, want: "3,5,7,9-10"},
 	} {

@@ -26,6 +26,8 @@ type Reading interface {
 	LastPrune(ctx context.Context, life cursor.ServerLife) (cursor.XID, error)
 	// Committed reports whether a transaction up to LastPrune's is known to have committed.
 	Committed(ctx context.Context, xid cursor.XID) (bool, error)
+	// Pruners lists the table's as they are now, which is later than the snapshot.
+	Pruners(ctx context.Context) ([]Pruner, error)
 }
 
 // Header is what a Reading knows from its first statement.
@@ -51,6 +53,7 @@ type facts struct {
 	sinceRecorded bool
 	// records name the needed ids that were pruned after the cursor's Since.
 	records Pruning
+	pruners []Pruner
 	// suspectsPresent says that every id which suspects returns has a row.
 	suspectsPresent bool
 	// page is the lowest rows among due, the ids that the request would pass.
@@ -151,6 +154,11 @@ func (t *Tail) gatherLosses(ctx context.Context, r Reading, c cursor.Cursor, f f
 	}
 	if f.records, err = r.Pruned(ctx, c.Needs(), c.Since); err != nil {
 		return f, err
+	}
+	if t.needsPruners() && t.sees(c, t.unchangedSince) {
+		if f.pruners, err = r.Pruners(ctx); err != nil {
+			return f, err
+		}
 	}
 	f.suspectsPresent, err = r.AllPresent(ctx, t.suspects(c, f))
 	return f, err

@@ -24,9 +24,9 @@ var searchFrom = map[string]string{"a keeper with no xid is not watched": "5260"
 func TestSimulationCatchesAMissingGuard(t *testing.T) {
 	for name, c := range map[string]struct{ file, guard, without string }{
 		"a late row passes for an older one":       {"verdict.go", "!c.Behind || f.lowestHeld.Min() < c.EarlyBelow", "true"},
-		"a prune may pass over the lowest row":     {"verdict.go", " && t.prunesShow(f.Snapshot)", ""},
-		"a writer ends with no sign":               {"pruners.go", "t.unchangedSince = t.ended", ""},
-		"a writer ends after the latest list":      {"pruners.go", " && !slices.ContainsFunc(p.writers, mayHaveEnded)", " && mayHaveEnded != nil"},
+		"a prune may pass over the lowest row":     {"verdict.go", " && t.prunesShow(f)", ""},
+		"a pruner ends with no sign":               {"pruners.go", "t.unchangedSince = t.ended", ""},
+		"a pruner ends after the latest list":      {"pruners.go", " && !slices.ContainsFunc(t.pruners.awaited, mayHaveEnded)", " && mayHaveEnded != nil"},
 		"a row that is found late counts as seen":  {"pruners.go", "if !found.Empty() {", "if false {"},
 		"a sign of deletion raises no doubt":       {"deletions.go", "doubts = doubts.Union(unsupported)\n", "\n"},
 		"a breach is forgotten":                    {"breach.go", "if !stored {", "if false {"},

@@ -3,50 +3,71 @@ package feed
 import (
 	"slices"
 
-	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
-	"github.com/gapless-feed/gapless/tracker"
 )
 
-// A DELETE passes over a row that commits while it runs. If that row is the lowest, the
-// prune shows no sign, and the row would vouch for the ids above it. But a DELETE holds the
-// table's write lock until its transaction ends. So once everyone who held that lock after
-// a row committed has ended, every prune that is still to commit sees the row.
+// A prune passes over a row that commits after its snapshot was taken. If that row is the
+// lowest, the prune shows no sign, and the row would vouch for the ids above it. But from its
+// snapshot to its end, a prune is listed as a Pruner. So once all who were listed after a
+// row committed are gone, every prune that is still to commit sees the row.
+
+// Pruner is another transaction that may be pruning a table: it holds a snapshot, or has
+// an xid and the table's write lock.
+type Pruner struct {
+	// Name and XID are as in tracker.Holder.
+	Name string
+	XID  uint32
+	// Locked says that it has the write lock. Without it, it has begun no DELETE.
+	Locked bool
+}
+
+// among returns the pruner as another list has it.
+func (p Pruner) among(list []Pruner) (Pruner, bool) {
+	if i := slices.IndexFunc(list, func(other Pruner) bool { return other.Name == p.Name }); i >= 0 {
+		return list[i], true
+	}
+	return Pruner{}, false
+}
 
 // prunerFence finds the rows that no prune can pass over any more. It is never changed in place.
 type prunerFence struct {
 	// The rows below seenBelow are such rows. Those below awaitedBelow will be, once
-	// the writers have ended. A row that is found later lowers both.
+	// the awaited are gone. A row that is found later lowers both.
 	seenBelow, awaitedBelow int64
-	writers                 []tracker.Holder
+	awaited                 []Pruner
 	// changes counts the lists after which a prune may have committed unseen.
 	changes uint64
 }
 
 var noRowsSeen = prunerFence{seenBelow: idset.MinID, awaitedBelow: idset.MinID}
 
-// listed returns the fence after a list of the table's writers. No row above last had been found by then.
-func (p prunerFence) listed(writers []tracker.Holder, last, floor int64) prunerFence {
-	left := slices.DeleteFunc(slices.Clone(writers), func(now tracker.Holder) bool {
-		// One that idled before it had an xid was in no DELETE.
-		return !slices.ContainsFunc(p.writers, func(was tracker.Holder) bool {
-			return was.Name == now.Name && (was.Activity != tracker.Idle || now.XID != 0)
-		})
+// listed returns the fence after a list of the pruners. No row above last had been found by then.
+func (p prunerFence) listed(pruners []Pruner, last, floor int64) prunerFence {
+	left := slices.DeleteFunc(slices.Clone(pruners), func(now Pruner) bool {
+		_, awaited := now.among(p.awaited)
+		return !awaited
 	})
 	if len(left) == 0 {
-		p.seenBelow = max(p.seenBelow, p.awaitedBelow)
+		p.seenBelow = p.awaitedBelow
 	}
 	switch {
 	case len(left) == 0, floor >= p.awaitedBelow && floor <= last:
-		p.awaitedBelow, left = last+1, writers
+		p.awaitedBelow, left = last+1, pruners
 		p.changes++
-	case len(left) < len(p.writers):
+	case len(left) < len(p.awaited):
 		p.changes++
 	}
-	if p.writers = left; len(left) == 0 {
+	if p.awaited = left; len(left) == 0 {
 		p.seenBelow = p.awaitedBelow
 	}
 	return p
+}
+
+// listedAtStart is listed for the rows that were there before the run. It awaits only those
+// who have begun to write: the run does not know the gaps among these rows, so the end of any
+// long query would reload new subscribers.
+func (p prunerFence) listedAtStart(pruners []Pruner, last int64) prunerFence {
+	return p.listed(slices.DeleteFunc(slices.Clone(pruners), func(other Pruner) bool { return !other.Locked }), last, idset.MinID)
 }
 
 func (p prunerFence) after(found idset.Set) prunerFence {
@@ -56,23 +77,33 @@ func (p prunerFence) after(found idset.Set) prunerFence {
 	return p
 }
 
-// prunesShow reports whether any prune that has committed between unchangedSince and
-// a snapshot has taken the lowest row.
-func (t *Tail) prunesShow(s cursor.Snapshot) bool {
-	p := &t.pruners
-	mayHaveEnded := func(writer tracker.Holder) bool { return writer.XID == 0 || !s.Running(writer.XID) }
-	return t.IsDone(t.floor) && (!t.FloorAwaitsWriters() || t.floor < p.awaitedBelow && !slices.ContainsFunc(p.writers, mayHaveEnded))
+// FloorAwaitsPruners reports whether a prune that leaves no record may yet pass over the lowest row, which has been read.
+func (t *Tail) FloorAwaitsPruners() bool {
+	return !t.recordsAll() && t.IsDone(t.floor) && t.floor >= t.pruners.seenBelow
 }
 
-// FloorAwaitsWriters reports whether a prune that leaves no record may yet pass over the lowest row, which has been read.
-func (t *Tail) FloorAwaitsWriters() bool {
-	return !t.recordsAll() && t.IsDone(t.floor) && t.floor >= t.pruners.seenBelow
+// needsPruners reports whether prunesShow needs a list, since a snapshot tells only of those with an xid.
+func (t *Tail) needsPruners() bool {
+	return t.FloorAwaitsPruners() && slices.ContainsFunc(t.pruners.awaited, func(p Pruner) bool { return p.XID == 0 })
+}
+
+// prunesShow reports whether any prune that has committed between unchangedSince and
+// a reading has taken the lowest row.
+func (t *Tail) prunesShow(f facts) bool {
+	mayHaveEnded := func(p Pruner) bool {
+		listed := true
+		if p.XID == 0 { // PostgreSQL drops its name as its commit becomes visible
+			p, listed = p.among(f.pruners)
+		}
+		return !listed || p.XID != 0 && !f.Snapshot.Running(p.XID)
+	}
+	return t.IsDone(t.floor) && (!t.FloorAwaitsPruners() || t.floor < t.pruners.awaitedBelow && !slices.ContainsFunc(t.pruners.awaited, mayHaveEnded))
 }
 
 // followPruners takes into the tail the fence as it was before a read.
 func (r *run) followPruners(before prunerFence, found idset.Set) {
 	t := &r.tail
-	if t.pruners = t.pruners.after(found); t.FloorAwaitsWriters() && before.changes != t.pruners.changes {
+	if t.pruners = t.pruners.after(found); t.FloorAwaitsPruners() && before.changes != t.pruners.changes {
 		t.unchangedSince = t.ended
 	}
 	t.pruners, r.pruners = before.after(found), r.pruners.after(found)
@@ -80,5 +111,5 @@ func (r *run) followPruners(before prunerFence, found idset.Set) {
 
 // listingAwaitsRead reports whether the next read will tell more of the lowest row.
 func (r *run) listingAwaitsRead() bool {
-	return r.tail.FloorAwaitsWriters() && r.pruners.changes != r.tail.pruners.changes
+	return r.tail.FloorAwaitsPruners() && r.pruners.changes != r.tail.pruners.changes
 }

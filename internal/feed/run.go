@@ -52,7 +52,7 @@ type starting struct {
 	// scanDue says that a scan is next. Otherwise the locks are listed at listAt.
 	scanDue bool
 	listAt  time.Time
-	// known says that the work is done, and only the table's writers are awaited.
+	// known says that the work is done, and only the table's pruners are awaited.
 	known bool
 }
 
@@ -123,7 +123,7 @@ func (r *run) nextToStart(now time.Time) (Step, time.Time) {
 	return r.beginListLocks(), now
 }
 
-func (r *run) fencedAtStart(writers []tracker.Holder, ticket Ticket, now time.Time) {
+func (r *run) fencedAtStart(pruners []Pruner, ticket Ticket, now time.Time) {
 	s := r.starting
 	s.listAt = now.Add(min(max(now.Sub(s.began), time.Millisecond), fenceSoonest))
 	lingers, listedBefore := now.Sub(s.began) >= lingerTime, s.known
@@ -140,7 +140,7 @@ func (r *run) fencedAtStart(writers []tracker.Holder, ticket Ticket, now time.Ti
 		r.tail.preparedAtStart = r.tracker.Open()
 	}
 	// Any writer may be a prune, so its end would reload a subscriber who began beside it.
-	s.known, r.pruners = true, r.pruners.listed(writers, r.tracker.Last(), idset.MinID)
+	s.known, r.pruners = true, r.pruners.listedAtStart(pruners, r.tracker.Last())
 	if r.pruners.seenBelow > r.tracker.Last() || lingers && listedBefore {
 		r.starting = nil
 	}

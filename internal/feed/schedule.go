@@ -1,10 +1,6 @@
 package feed
 
-import (
-	"time"
-
-	"github.com/gapless-feed/gapless/tracker"
-)
+import "time"
 
 const (
 	// Most gaps close by themselves at once, so the locks are listed only for a gap
@@ -27,8 +23,9 @@ const (
 	// A survey is followed by none for surveyRest times its own length, and at least surveySoonest.
 	surveyRest    = 200
 	surveySoonest = time.Second
-	// fenceAboveTop is how often the locks are listed again for ids above the top row, which keep nobody waiting.
-	fenceAboveTop = time.Second
+	// fenceAtLeisure is how often the locks are listed again for what keeps nobody waiting: ids
+	// above the top row that may be held, or pruners that may pass over the lowest.
+	fenceAtLeisure = time.Second
 )
 
 // schedule is when a run last did its work. It decides how soon something is
@@ -127,12 +124,10 @@ func (r *run) nextFence() (time.Time, bool) {
 		return since.Add(fenceSoonest), true
 	case open:
 		return fenced.Add(min(max(fenced.Sub(since)/4, fenceSoonest), fenceLatest)), true
-	case r.tail.FloorAwaitsWriters():
+	case r.tracker.Issued() > listedIssued && !r.settled(): // a holder is best seen to idle before more ids go
 		return fenced.Add(fenceLatest), true
-	case r.tracker.Issued() > listedIssued: // a holder is best seen to idle before more ids go
-		return fenced.Add(fenceLatest), !r.settled()
-	default: // ids above the top row were handed out, and may be held
-		return fenced.Add(fenceAboveTop), !r.settled()
+	default:
+		return fenced.Add(fenceAtLeisure), !r.settled() || r.tail.FloorAwaitsPruners()
 	}
 }
 
@@ -141,12 +136,12 @@ func (r *run) beginListLocks() *ListLocks {
 	return &ListLocks{step: r.m.begin(), fence: r.tracker.BeginFence()}
 }
 
-func (r *run) fenced(writers []tracker.Holder, ticket Ticket, now time.Time) {
+func (r *run) fenced(pruners []Pruner, ticket Ticket, now time.Time) {
 	if r.schedule.fencedAt = now; r.starting != nil {
-		r.fencedAtStart(writers, ticket, now)
+		r.fencedAtStart(pruners, ticket, now)
 		return
 	}
-	r.pruners = r.pruners.listed(writers, r.tracker.Last(), r.tail.floor)
+	r.pruners = r.pruners.listed(pruners, r.tracker.Last(), r.tail.floor)
 	switch {
 	case r.holes.unconfirmed != nil:
 		r.confirmByList(now)

@@ -51,7 +51,9 @@ type modelTxn struct {
 	ahead *modelAhead
 	// deletes are the hashes of the rows that it deletes.
 	deletes []uint64
-	began   moment
+	// unlocked says that it has taken the snapshot for that, at REPEATABLE READ, but not yet the table's lock.
+	unlocked bool
+	began    moment
 	// spell is that of its latest statement. While it is working or hidden, it takes ids with no new one.
 	spell           tracker.Spell
 	working, hidden bool
@@ -69,7 +71,7 @@ func (txn *modelTxn) holder() tracker.Holder {
 		holder.PID, holder.Spell = 0, tracker.Spell{}
 	case txn.hidden:
 		holder.Activity, holder.Spell = tracker.Hidden, tracker.Spell{}
-	case txn.working, txn.deletes != nil && !txn.wrote: // a DELETE that has yet to reach its first row
+	case txn.working:
 		holder.Activity = tracker.Working
 	}
 	return holder
@@ -125,20 +127,20 @@ func (db *database) holders() (holders []tracker.Holder) {
 	return holders
 }
 
-// writers hold the table's write lock.
-func (db *database) writers() (writers []tracker.Holder) {
+// pruners has the prunes, the writers with an xid, and whoever is in a statement.
+func (db *database) pruners() (pruners []Pruner) {
 	for _, txn := range db.running {
-		if (txn.locked || txn.deletes != nil) && db.table.Unrecorded() != nil {
-			writers = append(writers, txn.holder())
+		if h := txn.holder(); db.table.Unrecorded() != nil && (txn.deletes != nil || h.XID != 0 || txn.working) {
+			pruners = append(pruners, Pruner{Name: h.Name, XID: h.XID, Locked: txn.locked || txn.deletes != nil && !txn.unlocked})
 		}
 	}
-	return writers
+	return pruners
 }
 
 // withStatesOfNow gives an earlier list of the locks the present states of its backends.
 // One whose transaction has ended idles in its next.
 func (db *database) withStatesOfNow(holders []tracker.Holder) []tracker.Holder {
-	now := append(db.holders(), db.writers()...)
+	now := db.holders()
 	for i := range holders {
 		switch h, j := &holders[i], slices.IndexFunc(now, func(h tracker.Holder) bool { return h.PID == holders[i].PID }); {
 		case h.PID == 0:
@@ -175,10 +177,11 @@ type modelReading struct {
 	records []modelRecord
 	// inserters are the transactions that committed a row, deleted or not.
 	inserters []uint32
+	pruners   []Pruner
 }
 
 func (db *database) read() *modelReading {
-	r := &modelReading{records: slices.Clip(db.records)}
+	r := &modelReading{records: slices.Clip(db.records), pruners: db.pruners()}
 	r.header.State = State{Definition: db.table.Definition, Counter: db.counter, Issued: db.position(), Snapshot: db.snapshot()}
 	for _, e := range db.events {
 		if r.inserters = append(r.inserters, e.Xmin); e.deleted == never {
@@ -273,3 +276,5 @@ func (r *modelReading) LastPrune(_ context.Context, life cursor.ServerLife) (las
 func (r *modelReading) Committed(_ context.Context, xid cursor.XID) (bool, error) {
 	return slices.Contains(r.inserters, uint32(xid)), nil
 }
+
+func (r *modelReading) Pruners(context.Context) ([]Pruner, error) { return r.pruners, nil }

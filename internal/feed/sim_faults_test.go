@@ -21,6 +21,7 @@ func (w *world) prune() {
 		}
 	}
 	txn.xid, txn.wrote = db.takeXID(), !w.oneIn(3)
+	txn.unlocked = !txn.wrote && txn.xid%2 == 0
 	w.log("transaction %d prunes through %d, any order %v, truncate %v", txn.xid, through, anyOrder, truncate)
 	if truncate || w.oneIn(2) {
 		w.deleteRows(txn, truncate)

@@ -164,18 +164,22 @@ func (s *modelSidecar) run(step Step) (finish func()) {
 			}
 		}
 	case *ListLocks:
-		holders, writers := db.holders(), db.writers()
+		for _, txn := range db.running {
+			// The premise has a prune's DELETE begin before a run does, or its snapshot taken afterwards.
+			txn.unlocked = txn.unlocked && s.machine.run.starting == nil
+		}
+		holders, pruners := db.holders(), db.pruners()
 		if w.locksAfterRows { // the list is of the step's end, and the next read's rows are older
 			s.listed = reading
-			return func() { step.Done(db.holders(), db.writers(), w.clock) }
+			return func() { step.Done(db.holders(), db.pruners(), w.clock) }
 		}
 		restarts := w.restarts
 		return func() {
 			if w.restarts == restarts && w.oneIn(2) {
-				holders, writers = db.withStatesOfNow(holders), db.withStatesOfNow(writers)
+				holders = db.withStatesOfNow(holders)
 			}
-			w.log("%s lists %v, and the writers %v", s.name, holders, writers)
-			step.Done(holders, writers, w.clock)
+			w.log("%s lists %v, and the pruners %v", s.name, holders, pruners)
+			step.Done(holders, pruners, w.clock)
 		}
 	case *Scan:
 		return func() { step.Done(reading.present(step.IDs, step.Limit)) }

@@ -75,17 +75,17 @@ type Top struct {
 func (s *ReadTop) Done(top Top, now time.Time) { s.end().readTop(top, s.ticket, now) }
 
 // ListLocks lists the other transactions that hold the lock which nextval takes, and
-// those that hold a write lock on one of the table's Unrecorded relations.
+// the pruners of the table's Unrecorded relations.
 type ListLocks struct {
 	*step
 	fence *tracker.PendingFence
 }
 
 // Done takes the list.
-func (s *ListLocks) Done(holders, writers []tracker.Holder, now time.Time) {
+func (s *ListLocks) Done(holders []tracker.Holder, pruners []Pruner, now time.Time) {
 	r := s.end().run
 	s.fence.Apply(holders, now)
-	r.fenced(writers, s.ticket, now)
+	r.fenced(pruners, s.ticket, now)
 }
 
 // Scan finds the lowest of IDs that have a row, up to Limit, from the index alone.

@@ -213,7 +213,7 @@ func (t *Tail) suspects(c cursor.Cursor, f facts) idset.Set {
 	if t.recorded(c) {
 		return suspects
 	}
-	if t.sees(c, t.unchangedSince) && (t.empty || f.lowest.Contains(t.floor) && t.prunesShow(f.Snapshot)) {
+	if t.sees(c, t.unchangedSince) && (t.empty || f.lowest.Contains(t.floor) && t.prunesShow(f)) {
 		unproven = doubted
 	}
 	if older, ok := t.olderRow(c, f); ok {

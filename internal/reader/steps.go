@@ -111,7 +111,7 @@ func (d *driver) listLocks(ctx context.Context, first *Feed, asked *feed.ListLoc
 		case err != nil:
 			m.step.Fail(failureOf(err), now)
 		default:
-			if m.step.Done(locks.Holders(tables[i]), locks.Writers(tables[i]), now); m.listing.wanted.Load() {
+			if m.step.Done(locks.Holders(tables[i]), locks.Pruners(tables[i]), now); m.listing.wanted.Load() {
 				m.listing.transactions = m.machine.Transactions()
 			}
 			m.noteBlockers()

@@ -84,10 +84,10 @@ func (f *Feed) refresh(ctx context.Context, need extent) (*view, error) {
 }
 
 // refreshForOldest is refresh for a new subscription, which may reload needlessly
-// if the table's writers were last listed before its lowest row came.
+// if the table's pruners were last listed before its lowest row came.
 func (f *Feed) refreshForOldest(ctx context.Context) (*view, error) {
 	v, err := f.refresh(ctx, anyRead)
-	if err != nil || !v.Tail.FloorAwaitsWriters() {
+	if err != nil || !v.Tail.FloorAwaitsPruners() {
 		return v, err
 	}
 	f.listLocks(ctx)

@@ -3,23 +3,28 @@ package store
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/gapless-feed/gapless/internal/feed"
 	"github.com/gapless-feed/gapless/tracker"
 )
 
-// listHolders reads pg_locks once, for the relations' locks and their holders' transaction ids.
+// listHolders reads pg_locks once, for the relations' locks and their holders' transaction ids. With $3,
+// a row with no relation names a user's transaction that holds a snapshot, or took its xid too late
+// to show among the locks. Every role may see those columns.
 //
 // A client's backend says "idle in transaction" only as it sends ReadyForQuery, and says
 // otherwise before it runs any Query, Parse, Bind, Execute or FunctionCall. A spell counts
 // once the clock has moved past its start, so that a coarse clock cannot give two the same time.
 var listHolders = fmt.Sprintf(`
 	WITH locks AS MATERIALIZED (
-		SELECT relation, virtualtransaction, pid, transactionid FROM pg_locks
+		SELECT locktype, relation, virtualtransaction, pid, transactionid FROM pg_locks
 		WHERE granted AND pid IS DISTINCT FROM pg_backend_pid() AND (
 			locktype = 'relation' AND database = $1 AND relation = ANY ($2) AND mode = 'RowExclusiveLock'
-			OR locktype = 'transactionid' AND mode = 'ExclusiveLock')
+			OR locktype IN ('transactionid', 'virtualxid') AND mode = 'ExclusiveLock')
 	), xids AS (
 		SELECT DISTINCT ON (virtualtransaction) virtualtransaction, transactionid FROM locks
 		WHERE transactionid IS NOT NULL ORDER BY virtualtransaction, age(transactionid) DESC
@@ -33,46 +38,73 @@ var listHolders = fmt.Sprintf(`
 	            ELSE %[4]d END,
 	       coalesce((extract(epoch FROM a.query_start) * 1000000)::int8, 0), coalesce((extract(epoch FROM a.state_change) * 1000000)::int8, 0)
 	FROM locks l LEFT JOIN xids USING (virtualtransaction) LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid
-	WHERE l.relation IS NOT NULL`, tracker.Idle, tracker.Untracked, tracker.Hidden, tracker.Working)
+	WHERE l.relation IS NOT NULL OR $3 AND l.locktype = 'virtualxid' AND a.datid = $1 AND a.usesysid IS NOT NULL
+	      AND (a.backend_xmin IS NOT NULL OR a.backend_xid IS NOT NULL AND xids.transactionid IS NULL)`, tracker.Idle, tracker.Untracked, tracker.Hidden, tracker.Working)
 
-// Locks has the other transactions that hold a write lock, by the relation's OID. nextval keeps
-// one on the sequence, and DELETE on the table, until its top-level transaction ends.
-type Locks map[uint32][]tracker.Holder
+// Locks is one list of the other transactions' write locks and snapshots. nextval keeps a write
+// lock on the sequence, and DELETE on the table, until its top-level transaction ends.
+type Locks struct {
+	// locked is by the relation's OID.
+	locked map[uint32][]tracker.Holder
+	// snapshots is by the holder's name.
+	snapshots map[string]tracker.Holder
+}
 
 // Holders returns those that may hold ids of the table.
-func (l Locks) Holders(t *Table) []tracker.Holder { return l[t.Sequence.OID] }
+func (l Locks) Holders(t *Table) []tracker.Holder { return l.locked[t.Sequence.OID] }
 
-// Writers returns those that may be deleting from the table with no prune record.
-func (l Locks) Writers(t *Table) (writers []tracker.Holder) {
-	for _, relation := range t.ForFeed().Unrecorded() {
-		writers = append(writers, l[relation]...)
+// Pruners returns those that may be deleting from the table with no prune record.
+func (l Locks) Pruners(t *Table) []feed.Pruner {
+	relations, pruners := t.ForFeed().Unrecorded(), map[string]feed.Pruner{}
+	if relations == nil {
+		return nil
 	}
-	return writers
+	for name, h := range l.snapshots {
+		pruners[name] = feed.Pruner{Name: name, XID: h.XID}
+	}
+	for _, relation := range relations {
+		for _, h := range l.locked[relation] {
+			if _, listed := pruners[h.Name]; listed || h.XID != 0 {
+				pruners[h.Name] = feed.Pruner{Name: h.Name, XID: h.XID, Locked: true}
+			}
+		}
+	}
+	return slices.Collect(maps.Values(pruners))
 }
 
 // ListLocks reads the locks on tables of one database, at least one. To make a fence, read a
 // committed id before this call and the rows after it, each in a transaction of its own,
 // since the states are cached for one.
 func ListLocks(ctx context.Context, conn *pgx.Conn, tables ...*Table) (Locks, error) {
-	var relations []uint32
+	var sequences, unrecorded []uint32
 	for _, t := range tables {
-		relations = append(append(relations, t.Sequence.OID), t.ForFeed().Unrecorded()...)
+		sequences, unrecorded = append(sequences, t.Sequence.OID), append(unrecorded, t.ForFeed().Unrecorded()...)
 	}
-	rows, _ := conn.Query(ctx, listHolders, tables[0].Cluster.DatabaseOID, relations)
+	rows, _ := conn.Query(ctx, listHolders, tables[0].Cluster.DatabaseOID, append(sequences, unrecorded...), len(unrecorded) > 0)
 	var (
-		relation uint32
+		relation *uint32
 		h        tracker.Holder
-		locks    = Locks{}
+		locks    = Locks{locked: map[uint32][]tracker.Holder{}, snapshots: map[string]tracker.Holder{}}
 	)
 	targets := []any{&relation, &h.Name, &h.PID, &h.XID, &h.Application, &h.Activity, &h.Spell.QueryStart, &h.Spell.StateChange}
 	_, err := pgx.ForEachRow(rows, targets, func() error {
-		locks[relation] = append(locks[relation], h)
+		if relation == nil {
+			locks.snapshots[h.Name] = h
+		} else {
+			locks.locked[*relation] = append(locks.locked[*relation], h)
+		}
 		return nil
 	})
 	if err != nil {
-		return nil, fmt.Errorf("list the holders of ids: %w", err)
+		return Locks{}, fmt.Errorf("list the holders of ids: %w", err)
 	}
 	return locks, nil
+}
+
+// Pruners lists those of the reading's table.
+func (r *Reading) Pruners(ctx context.Context) ([]feed.Pruner, error) {
+	locks, err := ListLocks(ctx, r.tx.Conn(), r.table)
+	return locks.Pruners(r.table), err
 }
 
 // Holders lists the other transactions that may hold ids of a table.
