@@ -21,37 +21,53 @@ func (s *site) beginsWith(want string, limit int) *follower {
 	return f
 }
 
-// The DELETE cannot see the late row, which commits while it runs, and before the subscription begins.
+// The prune cannot see the late row, which commits after its snapshot, and before the subscription begins.
 func TestRowThatCommitsDuringAPruneIsNoEvidenceToANewSubscriber(t *testing.T) {
 	t.Parallel()
-	for _, late := range []int{1, 4} {
-		for _, startsMeanwhile := range []bool{false, true} {
-			t.Run(fmt.Sprintf("row %d, sidecar starts meanwhile %v", late, startsMeanwhile), func(t *testing.T) {
-				watchedOrNot(t, func(t *testing.T, between func(*site)) {
-					s := newSite(t, eventsTable).serve()
-					s.insert(late - 1)
-					commitLate, pruner := s.holder(), s.db.Connect(t)
-					s.insert(12 - late)
-					s.look()
-					pgtest.Exec(t, pruner, `BEGIN; DELETE FROM events WHERE id <= 10`)
-					if commitLate("COMMIT"); startsMeanwhile {
-						s.restart()
-					}
-					f := s.beginsWith("1-5", 5)
-					pgtest.Exec(t, pruner, `COMMIT`)
-					between(s)
-					f.expectOrReload("6-12")
-
-					again := s.follow(api.CursorOldest, "limit=1")
-					for again.next().More { // with no reload, though a gap follows the lowest row
-					}
-					if !again.got.Contains(12) {
-						t.Errorf("a new subscriber got only %s", again.got)
-					}
+	const deleteRows = `DELETE FROM events WHERE id <= 10;`
+	for level, prune := range map[string]struct{ begin, end string }{
+		"read committed":  {`BEGIN;` + deleteRows, `COMMIT`},
+		"repeatable read": {`BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`, deleteRows + `COMMIT`},
+	} {
+		for _, late := range []int{1, 4} {
+			for _, startsMeanwhile := range []bool{false, true} {
+				t.Run(fmt.Sprintf("%s, row %d, sidecar starts meanwhile %v", level, late, startsMeanwhile), func(t *testing.T) {
+					watchedOrNot(t, func(t *testing.T, between func(*site)) {
+						s := newSite(t, eventsTable).serve()
+						s.insert(late - 1)
+						commitLate, pruner := s.holder(), s.db.Connect(t)
+						s.insert(12 - late)
+						s.look()
+						pgtest.Exec(t, pruner, prune.begin)
+						if commitLate("COMMIT"); startsMeanwhile {
+							s.restart()
+						}
+						s.look()
+						s.status() // lists the locks
+						f := s.beginsWith("1-5", 5)
+						pgtest.Exec(t, pruner, prune.end)
+						between(s)
+						f.expectOrReload("6-12")
+					})
 				})
-			})
+			}
 		}
 	}
+}
+
+func TestNewSubscriberPassesTheGapAboveARowThatAPruneLeft(t *testing.T) {
+	watchedOrNot(t, func(t *testing.T, between func(*site)) {
+		s := newSite(t, eventsTable).serve()
+		s.insert(3)
+		commit4, pruner := s.holder(), s.db.Connect(t)
+		s.insert(8)
+		pgtest.Exec(t, pruner, `BEGIN; DELETE FROM events WHERE id <= 10`)
+		commit4("COMMIT")
+		s.look()
+		pgtest.Exec(t, pruner, `COMMIT`)
+		between(s)
+		s.beginsWith("4", 1).expect("11-12")
+	})
 }
 
 func TestPruneThatHasYetToDeleteARowIsWatchedToo(t *testing.T) {
@@ -76,28 +92,18 @@ func TestPruneThatHasYetToDeleteARowIsWatchedToo(t *testing.T) {
 	f.expectOrReload("6-12")
 }
 
-func TestPruneWhoseSnapshotIsOlderThanItsDeleteIsWatchedToo(t *testing.T) {
+const oddRows = `INSERT INTO events (id) SELECT generate_series(1, 9, 2); SELECT setval('events_id_seq', 9)`
+
+// The server is its own, since an open transaction in any database would be older than the rows.
+func TestEndOfALongQueryReloadsNoSubscriberOfOlderRows(t *testing.T) {
 	t.Parallel()
-	for _, late := range []int{1, 4} {
-		t.Run(fmt.Sprint("row ", late), func(t *testing.T) {
-			t.Parallel()
-			s := newSite(t, eventsTable).serve()
-			s.insert(late - 1)
-			commitLate, pruner := s.holder(), s.db.Connect(t)
-			s.insert(12 - late)
-			s.look()
-			pgtest.Exec(t, pruner, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
-			commitLate("COMMIT")
-			for range 2 { // a status lists the locks
-				s.look()
-				s.status()
-			}
-			pgtest.Exec(t, pruner, `DELETE FROM events WHERE id <= 10`)
-			f := s.beginsWith("1-5", 5)
-			pgtest.Exec(t, pruner, `COMMIT`)
-			f.expectOrReload("6-12")
-		})
-	}
+	s := siteOn(t, pgtest.NewServer(t, pgtest.Options{}).Database(t), eventsTable)
+	s.exec(oddRows)
+	query := s.db.Connect(t)
+	pgtest.Exec(t, query, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
+	f := s.serve().beginsWith("1", 1)
+	pgtest.Exec(t, query, `COMMIT`)
+	f.expect("3,5,7,9")
 }
 
 // The sidecar starts beside each of these transactions, on a table whose gaps it has not seen arise.
@@ -111,7 +117,6 @@ func TestOpenWriterDoesNotKeepASubscriberFromPassingOldGaps(t *testing.T) {
 		"an update":              {sql: `UPDATE events SET item = 'x' WHERE id = 3`, want: "3,5,7,9"},
 		"a DELETE of some rows":  {sql: `DELETE FROM events WHERE id <= 5`, want: "3,5,7,9"},
 		"a DELETE of no row":     {sql: `DELETE FROM events WHERE id < 0`, endsSoon: true, want: "3,5,7,9"},
-		"a long query that ends": {sql: `SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1`, endsSoon: true, want: "3,5,7,9"},
 		"a writer with no xid":   {sql: `SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; DELETE FROM events WHERE id < 0`, want: "3,5,7,9"},
 		"an insert":              {sql: `INSERT INTO events DEFAULT VALUES`, want: "3,5,7,9"},
 		"an insert that commits": {sql: `INSERT INTO events DEFAULT VALUES`, endsSoon: true, want: "3,5,7,9-10"},
@@ -119,7 +124,7 @@ func TestOpenWriterDoesNotKeepASubscriberFromPassingOldGaps(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, eventsTable)
-			s.exec(`INSERT INTO events (id) SELECT generate_series(1, 9, 2); SELECT setval('events_id_seq', 9)`)
+			s.exec(oddRows)
 			writer := s.db.Connect(t)
 			pgtest.Exec(t, writer, "BEGIN; "+c.sql)
 			f := s.serve().beginsWith("1", 1)

@@ -63,6 +63,14 @@ func (s Snapshot) xids() (xids []XID) {
 	return xids
 }
 
+// Xmax returns the low 32 bits of the first transaction id from which s sees none; 0 for the empty one.
+func (s Snapshot) Xmax() uint32 {
+	if xids := s.xids(); len(xids) > 1 {
+		return uint32(xids[1])
+	}
+	return 0
+}
+
 // Running reports whether a transaction is known not to have ended when s was taken.
 func (s Snapshot) Running(xid uint32) bool {
 	xids := s.xids()

@@ -21,10 +21,7 @@ func (t *Tail) fromOldest(ctx context.Context, r Reading, req *Request) (Batch, 
 	if err != nil {
 		return Batch{}, err
 	}
-	batch := t.answer(req, c, due, page)
-	if batch.Cursor.Behind {
-		batch.Cursor = t.withSeenRowsEarly(batch.Cursor)
-	}
+	batch := t.answer(req, t.withSeenRowsEarly(c, page, r.Header().Snapshot), due, page)
 	return batch, t.refuseOversized(batch.Cursor)
 }
 

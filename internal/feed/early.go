@@ -55,10 +55,14 @@ func (t *Tail) earlyBelow(c cursor.Cursor) int64 {
 
 // withSeenRowsEarly raises the EarlyBelow of a cursor that has lost nothing so far. Only
 // a later prune can take what it needs, and that one sees the rows behind the prunerFence.
-func (t *Tail) withSeenRowsEarly(c cursor.Cursor) cursor.Cursor {
+// The page is its next, and was read in s.
+func (t *Tail) withSeenRowsEarly(c cursor.Cursor, page Page, s cursor.Snapshot) cursor.Cursor {
 	below := t.pruners.seenBelow
-	if t.recordsAll() {
+	switch {
+	case t.recordsAll():
 		below = t.High + 1
+	case c.EarlyBelow > c.High && t.FloorAwaitsPruners():
+		below = max(below, t.pruners.seenAmong(page, s))
 	}
 	// An open id that is still ahead of the cursor will come like any early row.
 	if ahead := t.Open.Intersect(idset.Above(c.High)); !ahead.Empty() {

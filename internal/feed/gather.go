@@ -89,7 +89,7 @@ func (t *Tail) FromTable(ctx context.Context, r Reading, req *Request) (Batch, e
 		return Batch{}, err
 	}
 	if c.Behind && t.Complete && !t.noneEarly {
-		c = t.withSeenRowsEarly(c)
+		c = t.withSeenRowsEarly(c, f.page, f.Snapshot)
 	}
 	batch := t.answer(req, c, due, f.page)
 	return batch, t.refuseOversized(batch.Cursor)

@@ -18,7 +18,7 @@ var lostEvent = regexp.MustCompile(`seed \d+: (subscriber \d (passed|lacks) id|s
 
 // Few seeds find these mistakes, so the search starts near one that did. If a change to the
 // simulation deals the seeds anew, it only takes longer.
-var searchFrom = map[string]string{"a keeper with no xid is not watched": "5260"}
+var searchFrom = map[string]string{"a keeper with no xid is not watched": "1760", "a young row passes for one that all see": "9390"}
 
 // Each case compiles the core without one guard, so the product needs no switch for it.
 func TestSimulationCatchesAMissingGuard(t *testing.T) {
@@ -27,6 +27,7 @@ func TestSimulationCatchesAMissingGuard(t *testing.T) {
 		"a prune may pass over the lowest row":     {"verdict.go", " && t.prunesShow(f)", ""},
 		"a pruner ends with no sign":               {"pruners.go", "t.unchangedSince = t.ended", ""},
 		"a pruner ends after the latest list":      {"pruners.go", " && !slices.ContainsFunc(t.pruners.awaited, mayHaveEnded)", " && mayHaveEnded != nil"},
+		"a young row passes for one that all see":  {"pruners.go", " || xmax-row.Xmin <= oldest", " || xmax-row.Xmin <= oldest && false"},
 		"a row that is found late counts as seen":  {"pruners.go", "if !found.Empty() {", "if false {"},
 		"a sign of deletion raises no doubt":       {"deletions.go", "doubts = doubts.Union(unsupported)\n", "\n"},
 		"a breach is forgotten":                    {"breach.go", "if !stored {", "if false {"},

@@ -3,6 +3,7 @@ package feed
 import (
 	"slices"
 
+	"github.com/gapless-feed/gapless/internal/cursor"
 	"github.com/gapless-feed/gapless/internal/idset"
 )
 
@@ -19,6 +20,8 @@ type Pruner struct {
 	XID  uint32
 	// Locked says that it has the write lock. Without it, it has begun no DELETE.
 	Locked bool
+	// Xmin counts only without the lock. Its snapshot sees every transaction below this one.
+	Xmin uint32
 }
 
 // among returns the pruner as another list has it.
@@ -63,11 +66,31 @@ func (p prunerFence) listed(pruners []Pruner, last, floor int64) prunerFence {
 	return p
 }
 
-// listedAtStart is listed for the rows that were there before the run. It awaits only those
-// who have begun to write: the run does not know the gaps among these rows, so the end of any
-// long query would reload new subscribers.
-func (p prunerFence) listedAtStart(pruners []Pruner, last int64) prunerFence {
-	return p.listed(slices.DeleteFunc(slices.Clone(pruners), func(other Pruner) bool { return !other.Locked }), last, idset.MinID)
+// awaitsWriter reports whether one of the awaited may have begun its DELETE.
+func (p prunerFence) awaitsWriter() bool {
+	return slices.ContainsFunc(p.awaited, func(other Pruner) bool { return other.Locked })
+}
+
+// seenAmong returns the id below which every prune that is still to commit sees the rows of a
+// page, which was read in s. So a long query holds back only the rows that are younger than it.
+func (p prunerFence) seenAmong(page Page, s cursor.Snapshot) int64 {
+	below := idset.MinID
+	if p.awaitsWriter() {
+		return below
+	}
+	// Ages wrap around as xids do, which can only make an ancient row look young.
+	xmax, oldest := s.Xmax(), uint32(0)
+	for _, other := range p.awaited {
+		oldest = max(oldest, xmax-other.Xmin)
+	}
+	for i := range page.Events {
+		row := page.Events[i].Mark
+		if row.ID >= p.awaitedBelow || xmax-row.Xmin <= oldest {
+			break
+		}
+		below = row.ID + 1
+	}
+	return below
 }
 
 func (p prunerFence) after(found idset.Set) prunerFence {

@@ -52,7 +52,7 @@ type starting struct {
 	// scanDue says that a scan is next. Otherwise the locks are listed at listAt.
 	scanDue bool
 	listAt  time.Time
-	// known says that the work is done, and only the table's pruners are awaited.
+	// known says that the work is done, and only the table's writers are awaited.
 	known bool
 }
 
@@ -140,8 +140,8 @@ func (r *run) fencedAtStart(pruners []Pruner, ticket Ticket, now time.Time) {
 		r.tail.preparedAtStart = r.tracker.Open()
 	}
 	// Any writer may be a prune, so its end would reload a subscriber who began beside it.
-	s.known, r.pruners = true, r.pruners.listedAtStart(pruners, r.tracker.Last())
-	if r.pruners.seenBelow > r.tracker.Last() || lingers && listedBefore {
+	s.known, r.pruners = true, r.pruners.listed(pruners, r.tracker.Last(), idset.MinID)
+	if r.pruners.seenBelow > r.tracker.Last() || !r.pruners.awaitsWriter() || lingers && listedBefore {
 		r.starting = nil
 	}
 }

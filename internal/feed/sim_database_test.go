@@ -39,7 +39,8 @@ type modelRecord struct {
 
 // modelTxn is a writer's transaction, or a pruner's.
 type modelTxn struct {
-	xid uint64
+	// xmin is the oldest transaction that was running when it began.
+	xid, xmin uint64
 	// locked says that it has called nextval.
 	locked, prepared bool
 	// taken are ids that it has yet to insert.
@@ -101,6 +102,13 @@ func (db *database) backup() *database {
 
 func (db *database) takeXID() uint64 { db.nextXID++; return db.nextXID - 1 }
 
+func (db *database) begin(txn *modelTxn) {
+	txn.xid = db.takeXID()
+	if txn.xmin = txn.xid; len(db.running) > 0 {
+		txn.xmin = db.running[0].xid
+	}
+}
+
 func (db *database) snapshot() cursor.Snapshot {
 	xmin, running := db.nextXID, make([]string, len(db.running))
 	for i, txn := range db.running {
@@ -131,7 +139,7 @@ func (db *database) holders() (holders []tracker.Holder) {
 func (db *database) pruners() (pruners []Pruner) {
 	for _, txn := range db.running {
 		if h := txn.holder(); db.table.Unrecorded() != nil && (txn.deletes != nil || h.XID != 0 || txn.working) {
-			pruners = append(pruners, Pruner{Name: h.Name, XID: h.XID, Locked: txn.locked || txn.deletes != nil && !txn.unlocked})
+			pruners = append(pruners, Pruner{Name: h.Name, XID: h.XID, Locked: txn.locked || txn.deletes != nil && !txn.unlocked, Xmin: uint32(txn.xmin)})
 		}
 	}
 	return pruners

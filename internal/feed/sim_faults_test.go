@@ -20,7 +20,8 @@ func (w *world) prune() {
 			txn.deletes = append(txn.deletes, e.Hash)
 		}
 	}
-	txn.xid, txn.wrote = db.takeXID(), !w.oneIn(3)
+	db.begin(txn)
+	txn.wrote = !w.oneIn(3)
 	txn.unlocked = !txn.wrote && txn.xid%2 == 0
 	w.log("transaction %d prunes through %d, any order %v, truncate %v", txn.xid, through, anyOrder, truncate)
 	if truncate || w.oneIn(2) {

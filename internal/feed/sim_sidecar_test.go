@@ -164,10 +164,6 @@ func (s *modelSidecar) run(step Step) (finish func()) {
 			}
 		}
 	case *ListLocks:
-		for _, txn := range db.running {
-			// The premise has a prune's DELETE begin before a run does, or its snapshot taken afterwards.
-			txn.unlocked = txn.unlocked && s.machine.run.starting == nil
-		}
 		holders, pruners := db.holders(), db.pruners()
 		if w.locksAfterRows { // the list is of the step's end, and the next read's rows are older
 			s.listed = reading

@@ -245,7 +245,8 @@ func (w *world) burn() {
 func (w *world) write() {
 	db := w.db
 	if w.tick(); len(db.running) == 0 || len(db.running) < 4 && w.oneIn(4) {
-		txn := &modelTxn{xid: db.takeXID(), began: w.moment, drowsy: w.drowsy && w.oneIn(4), hidden: w.oneIn(8)}
+		txn := &modelTxn{began: w.moment, drowsy: w.drowsy && w.oneIn(4), hidden: w.oneIn(8)}
+		db.begin(txn)
 		if w.oneIn(2) {
 			txn.through = w.sidecars[w.random.IntN(len(w.sidecars))]
 		}

@@ -84,14 +84,15 @@ func (f *Feed) refresh(ctx context.Context, need extent) (*view, error) {
 }
 
 // refreshForOldest is refresh for a new subscription, which may reload needlessly
-// if the table's pruners were last listed before its lowest row came.
+// if the table's pruners were last listed before its lowest row came. One list
+// names them, and the next shows that the brief ones are gone.
 func (f *Feed) refreshForOldest(ctx context.Context) (*view, error) {
 	v, err := f.refresh(ctx, anyRead)
-	if err != nil || !v.Tail.FloorAwaitsPruners() {
-		return v, err
+	for lists := 0; lists < 2 && err == nil && v.Tail.FloorAwaitsPruners(); lists++ {
+		f.listLocks(ctx)
+		v, err = f.refresh(ctx, anyRead)
 	}
-	f.listLocks(ctx)
-	return f.refresh(ctx, anyRead)
+	return v, err
 }
 
 // reconfirm is refresh for those who ask of many feeds, most of them idle, and care only

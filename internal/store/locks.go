@@ -36,7 +36,8 @@ var listHolders = fmt.Sprintf(`
 	            WHEN a.state = 'disabled' THEN %[2]d
 	            WHEN a.pid IS NOT NULL AND a.backend_start IS NULL THEN %[3]d
 	            ELSE %[4]d END,
-	       coalesce((extract(epoch FROM a.query_start) * 1000000)::int8, 0), coalesce((extract(epoch FROM a.state_change) * 1000000)::int8, 0)
+	       coalesce((extract(epoch FROM a.query_start) * 1000000)::int8, 0), coalesce((extract(epoch FROM a.state_change) * 1000000)::int8, 0),
+	       coalesce(a.backend_xmin::text::int8, 0)
 	FROM locks l LEFT JOIN xids USING (virtualtransaction) LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid
 	WHERE l.relation IS NOT NULL OR $3 AND l.locktype = 'virtualxid' AND a.datid = $1 AND a.usesysid IS NOT NULL
 	      AND (a.backend_xmin IS NOT NULL OR a.backend_xid IS NOT NULL AND xids.transactionid IS NULL)`, tracker.Idle, tracker.Untracked, tracker.Hidden, tracker.Working)
@@ -47,7 +48,7 @@ type Locks struct {
 	// locked is by the relation's OID.
 	locked map[uint32][]tracker.Holder
 	// snapshots is by the holder's name.
-	snapshots map[string]tracker.Holder
+	snapshots map[string]feed.Pruner
 }
 
 // Holders returns those that may hold ids of the table.
@@ -55,13 +56,11 @@ func (l Locks) Holders(t *Table) []tracker.Holder { return l.locked[t.Sequence.O
 
 // Pruners returns those that may be deleting from the table with no prune record.
 func (l Locks) Pruners(t *Table) []feed.Pruner {
-	relations, pruners := t.ForFeed().Unrecorded(), map[string]feed.Pruner{}
+	relations := t.ForFeed().Unrecorded()
 	if relations == nil {
 		return nil
 	}
-	for name, h := range l.snapshots {
-		pruners[name] = feed.Pruner{Name: name, XID: h.XID}
-	}
+	pruners := maps.Clone(l.snapshots)
 	for _, relation := range relations {
 		for _, h := range l.locked[relation] {
 			if _, listed := pruners[h.Name]; listed || h.XID != 0 {
@@ -83,13 +82,14 @@ func ListLocks(ctx context.Context, conn *pgx.Conn, tables ...*Table) (Locks, er
 	rows, _ := conn.Query(ctx, listHolders, tables[0].Cluster.DatabaseOID, append(sequences, unrecorded...), len(unrecorded) > 0)
 	var (
 		relation *uint32
+		xmin     uint32
 		h        tracker.Holder
-		locks    = Locks{locked: map[uint32][]tracker.Holder{}, snapshots: map[string]tracker.Holder{}}
+		locks    = Locks{locked: map[uint32][]tracker.Holder{}, snapshots: map[string]feed.Pruner{}}
 	)
-	targets := []any{&relation, &h.Name, &h.PID, &h.XID, &h.Application, &h.Activity, &h.Spell.QueryStart, &h.Spell.StateChange}
+	targets := []any{&relation, &h.Name, &h.PID, &h.XID, &h.Application, &h.Activity, &h.Spell.QueryStart, &h.Spell.StateChange, &xmin}
 	_, err := pgx.ForEachRow(rows, targets, func() error {
 		if relation == nil {
-			locks.snapshots[h.Name] = h
+			locks.snapshots[h.Name] = feed.Pruner{Name: h.Name, XID: h.XID, Xmin: xmin}
 		} else {
 			locks.locked[*relation] = append(locks.locked[*relation], h)
 		}
