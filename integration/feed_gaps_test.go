@@ -317,6 +317,7 @@ func TestTooManyOpenRangesPauseTheFeedAndDropNothing(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, eventsTable+`; ALTER SEQUENCE events_id_seq INCREMENT BY 2`).serve()
 			s.insert(1)
+			s.look() // so row 1 is known to be older than the others
 			f, conn, gate := s.follow(api.CursorOldest, "limit=10000"), s.proxied("culprit"), s.db.Connect(t)
 			pgtest.Exec(t, gate, `SELECT pg_advisory_lock(1)`)
 			s.hold(conn)

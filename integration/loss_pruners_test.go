@@ -57,7 +57,8 @@ func TestRowThatCommitsDuringAPruneIsNoEvidenceToANewSubscriber(t *testing.T) {
 
 func TestNewSubscriberPassesTheGapAboveARowThatAPruneLeft(t *testing.T) {
 	watchedOrNot(t, func(t *testing.T, between func(*site)) {
-		s := newSite(t, eventsTable).serve()
+		// The rows come in one read, so they leave memory together. Otherwise 5 to 10 might be served from there.
+		s := newSite(t, eventsTable).serve("--poll", "1h")
 		s.insert(3)
 		commit4, pruner := s.holder(), s.db.Connect(t)
 		s.insert(8)

@@ -23,7 +23,7 @@ var searchFrom = map[string]string{"a keeper with no xid is not watched": "1760"
 // Each case compiles the core without one guard, so the product needs no switch for it.
 func TestSimulationCatchesAMissingGuard(t *testing.T) {
 	for name, c := range map[string]struct{ file, guard, without string }{
-		"a late row passes for an older one":       {"verdict.go", "!c.Behind || f.lowestHeld.Min() < c.EarlyBelow", "true"},
+		"a late row passes for an older one":       {"verdict.go", "!c.Behind || f.lowestHeld.Min() < t.earlyBelow(c)", "true"},
 		"a prune may pass over the lowest row":     {"verdict.go", " && t.prunesShow(f)", ""},
 		"a pruner ends with no sign":               {"pruners.go", "t.unchangedSince = t.ended", ""},
 		"a pruner ends after the latest list":      {"pruners.go", " && !slices.ContainsFunc(t.pruners.awaited, mayHaveEnded)", " && mayHaveEnded != nil"},

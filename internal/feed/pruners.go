@@ -132,7 +132,8 @@ func (r *run) followPruners(before prunerFence, found idset.Set) {
 	t.pruners, r.pruners = before.after(found), r.pruners.after(found)
 }
 
-// listingAwaitsRead reports whether the next read will tell more of the lowest row.
-func (r *run) listingAwaitsRead() bool {
-	return r.tail.FloorAwaitsPruners() && r.pruners.changes != r.tail.pruners.changes
+// floorAwaitsList reports whether another list can tell more of the lowest row. What the
+// lists have told is taken in by the next read, so an idle table is not read for it.
+func (r *run) floorAwaitsList() bool {
+	return r.tail.FloorAwaitsPruners() && r.tail.floor >= r.pruners.seenBelow
 }

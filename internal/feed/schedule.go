@@ -82,7 +82,7 @@ func (r *run) nextRead() time.Time {
 	case !s.withholdUntil.IsZero() && r.tail.Complete:
 		return s.readAt.Add(fenceSoonest)
 	case r.held != nil, in.ticket() > r.m.view.Ticket && !r.awaitsGlance(),
-		r.tracker.ReadWouldSettle() && (!r.crowded() || !r.tracker.Decidable().Empty()), r.listingAwaitsRead(),
+		r.tracker.ReadWouldSettle() && (!r.crowded() || !r.tracker.Decidable().Empty()),
 		// Until then, each id that is handed out is one more that an idle holder keeps open.
 		r.tracker.AwaitsPosition() && !r.settled() && r.tail.Table.Sequence.Grant == "":
 		return time.Time{}
@@ -127,7 +127,7 @@ func (r *run) nextFence() (time.Time, bool) {
 	case r.tracker.Issued() > listedIssued && !r.settled(): // a holder is best seen to idle before more ids go
 		return fenced.Add(fenceLatest), true
 	default:
-		return fenced.Add(fenceAtLeisure), !r.settled() || r.tail.FloorAwaitsPruners()
+		return fenced.Add(fenceAtLeisure), !r.settled() || r.floorAwaitsList()
 	}
 }
 
