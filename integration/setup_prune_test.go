@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gapless-feed/gapless/internal/api"
 	"github.com/gapless-feed/gapless/internal/testkit/pgtest"
@@ -124,6 +125,27 @@ func TestPruneCommandKeepsFinishedBatchesWhenInterrupted(t *testing.T) {
 		t.Fatalf("an interrupted prune ended with %v and said %q", err, prune.Stdout())
 	}
 	wantAnswer(t, db, idsLeft, "3 4 5 6")
+}
+
+// Over TLS, a cancel request takes round trips, which the command must not cut short by exiting.
+func TestInterruptedCommandLeavesNoStatementRunning(t *testing.T) {
+	t.Parallel()
+	db := pgtest.NewServer(t, pgtest.Options{TLS: pgtest.NewCertificate(t)}).Database(t)
+	db.Exec(t, `CREATE TABLE events (id serial PRIMARY KEY);`+insertThree+`
+		CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3600); RETURN NULL; END';
+		CREATE TRIGGER linger AFTER DELETE ON events EXECUTE FUNCTION linger()`)
+	observer := db.Connect(t)
+	running := func() bool {
+		return pgtest.Value[bool](t, observer, `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep')`)
+	}
+	dsn := strings.Replace(db.DSNAt(rig.NewDelay(t, db.Server.Addr(), 20*time.Millisecond).Addr()), "sslmode=disable", "sslmode=require", 1)
+	prune := rig.Spawn(t, rig.Command{Args: strings.Fields("prune events --through 2 --upstream " + dsn)})
+	rig.Eventually(t, "the DELETE runs", running)
+	if prune.Stop() == nil {
+		t.Error("an interrupted prune reported success")
+	}
+	rig.Eventually(t, "the DELETE has been cancelled", func() bool { return !running() })
+	wantAnswer(t, db, idsLeft, "1 2 3")
 }
 
 // The first batch stops short of a crowd of gaps, with no row, so the request goes on with a

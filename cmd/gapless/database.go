@@ -49,7 +49,7 @@ func withDatabase(ctx context.Context, cfg config.Config, connect connector, wor
 	if err != nil {
 		return fmt.Errorf("cannot use the database; check --upstream: %w", err)
 	}
-	defer conn.Close(ctx)
+	defer store.Disconnect(ctx, conn)
 	return work(conn)
 }
 

@@ -6,8 +6,11 @@ import (
 	"os"
 
 	"github.com/gapless-feed/gapless/internal/interrupt"
+	"github.com/gapless-feed/gapless/internal/store"
 )
 
 func main() {
-	os.Exit(run(interrupt.Context(), os.Args[1:], os.Stdout, os.Stderr))
+	status := run(interrupt.Context(), os.Args[1:], os.Stdout, os.Stderr)
+	store.AwaitDisconnects()
+	os.Exit(status)
 }

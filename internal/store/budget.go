@@ -71,17 +71,6 @@ func (b *Budget) ConnectReader(ctx context.Context) (*pgx.Conn, error) {
 	return b.connect(ctx, b.server, pgx.QueryExecModeCacheStatement, b.prepareReader)
 }
 
-// Disconnect closes a connection, even if ctx has ended. Call it also for one that has
-// failed: pgx takes its time over those, while the budget counts them as in use.
-func Disconnect(ctx context.Context, conn *pgx.Conn) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_ = conn.Close(ctx) // the socket is closed either way
-	if p := placeOf(conn); p != nil {
-		p.markClosed()
-	}
-}
-
 const placeKey = "gapless.place"
 
 func placeOf(conn *pgx.Conn) *place {
