@@ -162,7 +162,7 @@ func (t *Tail) batch(c cursor.Cursor, due idset.Set, page Page) Batch {
 	case !more && t.due(c, "").Empty():
 		c = t.caughtUp(c, ids.Empty())
 	case !passed.Empty():
-		c.Ahead, c.EarlyBelow = t.aheadOf(c), t.earlyBelow(c)
+		c.Ahead, c.EarlyBelow = t.aheadOf(c), t.earlyBelow(c, true)
 	}
 	return Batch{Events: page.Events, IDs: ids, Cursor: withoutSpentSince(c), More: more}
 }

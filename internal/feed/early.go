@@ -11,9 +11,9 @@ import (
 // a row which the cursor needs. All the rows of a caught-up cursor did. This file finds
 // the early rows of one that is never caught up, such as an ordered one on a busy table.
 
-// milestone is a complete read. No id above high had a row yet, and every row below
-// earlyBelow that has been found to this day had committed.
-type milestone struct{ high, earlyBelow int64 }
+// milestone is a complete read. No id above high had a row, none above issued had been handed
+// out, and every row below earlyBelow that has been found to this day had committed.
+type milestone struct{ high, issued, earlyBelow int64 }
 
 // milestones ascend by high, and lie further apart the older they are.
 type milestones []milestone
@@ -27,25 +27,27 @@ func (ms milestones) after(found idset.Set, high int64) milestones {
 	for i, m := range ms {
 		crowded := len(kept) > 0 && i+1 < len(ms) && uint64(ms[i+1].high-kept[len(kept)-1].high) <= uint64(high-ms[i+1].high)
 		if !crowded {
-			kept = append(kept, milestone{high: m.high, earlyBelow: min(m.earlyBelow, found.Min())})
+			m.earlyBelow = min(m.earlyBelow, found.Min())
+			kept = append(kept, m)
 		}
 	}
 	return kept
 }
 
-func (ms milestones) with(high int64) milestones {
+func (ms milestones) with(high, issued int64) milestones {
 	if len(ms) > 0 && ms[len(ms)-1].high == high {
 		return ms
 	}
-	return append(ms, milestone{high: high, earlyBelow: high + 1})
+	return append(ms, milestone{high: high, issued: issued, earlyBelow: high + 1})
 }
 
 // earlyBelow returns the cursor's EarlyBelow, raised to that of the latest milestone
-// at which nothing that it needs had committed.
-func (t *Tail) earlyBelow(c cursor.Cursor) int64 {
+// at which nothing that it needs had committed. Unless the cursor is known to be whole,
+// an id with no row may have had one that was deleted unread.
+func (t *Tail) earlyBelow(c cursor.Cursor, whole bool) int64 {
 	if t.Complete {
 		for _, m := range slices.Backward(t.milestones) {
-			if m.high < c.LowestNeeded() {
+			if m.high < c.LowestNeeded() && (whole || m.issued < c.LowestNeeded()) {
 				return max(c.EarlyBelow, m.earlyBelow)
 			}
 		}

@@ -18,12 +18,17 @@ var lostEvent = regexp.MustCompile(`seed \d+: (subscriber \d (passed|lacks) id|s
 
 // Few seeds find these mistakes, so the search starts near one that did. If a change to the
 // simulation deals the seeds anew, it only takes longer.
-var searchFrom = map[string]string{"a keeper with no xid is not watched": "1760", "a young row passes for one that all see": "9390"}
+var searchFrom = map[string]string{
+	"a keeper with no xid is not watched":     "1760",
+	"a young row passes for one that all see": "9390",
+	"an id with no row never had one":         "16060",
+}
 
 // Each case compiles the core without one guard, so the product needs no switch for it.
 func TestSimulationCatchesAMissingGuard(t *testing.T) {
 	for name, c := range map[string]struct{ file, guard, without string }{
-		"a late row passes for an older one":       {"verdict.go", "!c.Behind || f.lowestHeld.Min() < t.earlyBelow(c)", "true"},
+		"a late row passes for an older one":       {"verdict.go", "!c.Behind || f.lowestHeld.Min() < t.earlyBelow(c, false)", "true"},
+		"an id with no row never had one":          {"early.go", " && (whole || m.issued < c.LowestNeeded())", ""},
 		"a prune may pass over the lowest row":     {"verdict.go", " && t.prunesShow(f)", ""},
 		"a pruner ends with no sign":               {"pruners.go", "t.unchangedSince = t.ended", ""},
 		"a pruner ends after the latest list":      {"pruners.go", " && !slices.ContainsFunc(t.pruners.awaited, mayHaveEnded)", " && mayHaveEnded != nil"},

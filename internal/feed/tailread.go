@@ -141,7 +141,7 @@ func (r *run) apply(step *ReadTail, result TailResult) {
 	r.dropGoneMarks()
 	t.marks = marksAfter(t.marks, result.Events)
 	if t.milestones = t.milestones.after(found, t.High); t.Complete && !t.noneEarly {
-		t.milestones = t.milestones.with(t.High)
+		t.milestones = t.milestones.with(t.High, result.handedOut())
 	}
 }
 

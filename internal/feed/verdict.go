@@ -233,5 +233,5 @@ func (t *Tail) olderRow(c cursor.Cursor, f facts) (id int64, ok bool) {
 	if f.lowestHeld.Empty() || bypassed || t.outOfOrder && c.SetupID == 0 {
 		return 0, false
 	}
-	return f.lowestHeld.Min(), !c.Behind || f.lowestHeld.Min() < t.earlyBelow(c)
+	return f.lowestHeld.Min(), !c.Behind || f.lowestHeld.Min() < t.earlyBelow(c, false)
 }
